@@ -4,6 +4,7 @@
 //! gets a `//` comment, because clap would show its doc comment as the command's summary.
 
 mod apply;
+mod attach_files;
 pub(crate) mod audit;
 pub(crate) mod auto_fix;
 pub(crate) mod cp;

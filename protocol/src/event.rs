@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use utoipa::ToSchema;
 
+use crate::attachment::Attachment;
 use crate::session::{AgentSettings, Answer, Export, Prompt, State, Step, StepName};
 use crate::trigger::Origin;
 use crate::{Binary, Digest, ErrorCode, Failure, Host, SessionId};
@@ -25,6 +26,9 @@ pub enum Event {
         /// Input that was piped in with the text, in base64.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         stdin: Option<Binary>,
+        /// The files that came with the text.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        attachments: Vec<Attachment>,
         /// What the session changes to when this turn starts.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         settings: Option<AgentSettings>,
@@ -161,7 +165,14 @@ pub enum Event {
         parent: Option<String>,
     },
     /// The result of the tool call with this `id`.
-    ToolResult { id: String, text: String, is_error: bool },
+    ToolResult {
+        id: String,
+        text: String,
+        is_error: bool,
+        /// The images that the tool returned, such as a screenshot.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        images: Vec<Attachment>,
+    },
     /// The agent is waiting for permission, or for an answer to a question.
     Prompt(Prompt),
     /// The agent no longer needs an answer to this prompt.

@@ -10,6 +10,7 @@ use utoipa::ToSchema;
 
 pub use self::pull_request::{AutoFix, AutoFixStatus, Check, PullRequest, PullRequestOptions};
 use crate::account::GitIdentity;
+use crate::attachment::Attachment;
 use crate::environment::AgentKind;
 use crate::usage::{Budget, Usage};
 use crate::variables::Variables;
@@ -77,6 +78,9 @@ pub struct NewSession {
     /// Claude.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub stdin: Option<Binary>,
+    /// Up to 20 files for the agent, each uploaded with `PUT /v1/attachments/{digest}`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub attachments: Vec<Attachment>,
     /// Variables for this session only. They override those of the environment.
     #[serde(default, skip_serializing_if = "Variables::is_empty")]
     #[schema(value_type = BTreeMap<String, String>)]
@@ -278,6 +282,9 @@ pub struct NewMessage {
     /// Up to 8 MiB of input for the turn, in base64: the shell's stdin, or context for Claude.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub stdin: Option<Binary>,
+    /// Up to 20 files for the agent, each uploaded with `PUT /v1/attachments/{digest}`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub attachments: Vec<Attachment>,
     /// The model for this turn and those after it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub model: Option<String>,

@@ -6,6 +6,7 @@ mod shell;
 use berth_protocol::event::Event;
 use berth_protocol::session::{AgentSettings, Answer};
 use berth_protocol::{Binary, Secret};
+use bytes::Bytes;
 pub(crate) use claude::Claude;
 pub use claude::find_claude;
 pub(crate) use shell::Shell;
@@ -19,8 +20,24 @@ pub(crate) struct Message {
     pub(crate) data: Option<String>,
     /// What the user piped in beside the text.
     pub(crate) stdin: Option<Binary>,
+    pub(crate) attached: Option<AttachedFiles>,
     /// What has happened in the checkouts since the last message. The user has been told too.
     pub(crate) notices: Vec<String>,
+}
+
+/// A message's attachments, once they are in the machine.
+#[derive(Debug, PartialEq)]
+pub(crate) struct AttachedFiles {
+    pub(crate) folder: String,
+    pub(crate) files: Vec<AttachedFile>,
+}
+
+#[derive(Debug, PartialEq)]
+pub(crate) struct AttachedFile {
+    pub(crate) path: String,
+    pub(crate) bytes: u64,
+    /// The content, if it is an image to show to the model.
+    pub(crate) image: Option<Bytes>,
 }
 
 /// What an agent is doing, apart from its turn.
@@ -56,6 +73,11 @@ pub(crate) trait Agent: Send {
 
     /// Gives it the user's answer to one of its prompts.
     fn answer(&mut self, answer: Answer);
+
+    /// The images that came with the result of this tool call.
+    fn take_images(&mut self, _call: &str) -> Vec<Bytes> {
+        Vec::new()
+    }
 
     fn status(&self) -> AgentStatus;
 

@@ -1,5 +1,6 @@
 //! One session on this runner, from its claim to its end.
 
+pub(crate) mod attachments;
 pub(crate) mod checkpoint;
 pub(crate) mod export;
 mod failed_setup;

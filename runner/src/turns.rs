@@ -27,7 +27,7 @@ use crate::agent::{Agent, AgentStatus};
 use crate::idle_sessions::Eviction;
 use crate::machine::Machine;
 use crate::session::stop::Stopped;
-use crate::session::{Inbox, Session, export};
+use crate::session::{Inbox, Session, attachments, export};
 
 /// Returns when the session must stop, and its files have been stored.
 pub(crate) async fn run<A: Agent>(
@@ -61,6 +61,8 @@ struct Driver<'a, A> {
     exports: FuturesUnordered<BoxFuture<'a, ()>>,
     limit_checks: FuturesUnordered<BoxFuture<'a, ()>>,
     eviction: Option<Eviction>,
+    /// The images of the latest tool result, until that is reported.
+    images: Vec<bytes::Bytes>,
     /// The span of the running turn, or else the session's.
     span: Span,
 }
@@ -94,6 +96,7 @@ impl<'a, A: Agent> Driver<'a, A> {
             exports: FuturesUnordered::new(),
             limit_checks: FuturesUnordered::new(),
             eviction: None,
+            images: Vec::new(),
             span: session.span.clone(),
         }
     }
@@ -195,8 +198,11 @@ impl<'a, A: Agent> Driver<'a, A> {
 
     fn on_agent_event(&mut self, event: Event) -> Input {
         match &event {
-            // The tool may have failed because the kernel killed it, and would not say so.
-            Event::ToolResult { .. } => self.limit_checks.push(self.tasks.report_limits().boxed()),
+            Event::ToolResult { id, .. } => {
+                self.images = self.agent.as_mut().map(|it| it.take_images(id)).unwrap_or_default();
+                // The tool may have failed because the kernel killed it, and would not say so.
+                self.limit_checks.push(self.tasks.report_limits().boxed());
+            }
             Event::Agent { data }
                 if data["hook_event"] == "SessionStart" && data["outcome"] == "error" =>
             {
@@ -209,7 +215,11 @@ impl<'a, A: Agent> Driver<'a, A> {
 
     async fn apply(&mut self, effect: Effect) -> Option<Exit> {
         match effect {
-            Effect::Report(event) => {
+            Effect::Report(mut event) => {
+                if let Event::ToolResult { images, text, .. } = &mut event {
+                    let contents = std::mem::take(&mut self.images);
+                    *images = attachments::upload_images(self.session, contents, text).await;
+                }
                 self.log(&event);
                 self.session.reporter.send(event).await;
             }

@@ -159,7 +159,7 @@ fn turn_events(turn: u32, ending: &str) -> Vec<Event> {
     for (at, (tool, input, text)) in calls.into_iter().enumerate() {
         let id = format!("{turn}-{at}");
         events.push(Event::ToolUse { id: id.clone(), tool: tool.into(), input, parent: None });
-        events.push(Event::ToolResult { id, text, is_error: false });
+        events.push(Event::ToolResult { id, text, is_error: false, images: Vec::new() });
     }
     let reply = ["- The **total** ", "now uses `add`, ", "so discounts count.\n"].repeat(11);
     let fence = format!("\n```ts\n{code}```\n\n");

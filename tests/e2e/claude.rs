@@ -7,7 +7,7 @@ use crate::bed::{
 };
 use crate::credentials::assert_signed_as_botocore_would;
 
-fn with_claude(connect_flags: &str, test: impl FnOnce(&mut Bed)) {
+pub(crate) fn with_claude(connect_flags: &str, test: impl FnOnce(&mut Bed)) {
     sealed(|bed| {
         bed.start(&["--claude-bin", "claude"]);
         bed.berth_with_input(&format!("model connect {connect_flags}"), MODEL_KEY).ok();

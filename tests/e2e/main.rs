@@ -7,6 +7,7 @@ mod bed;
 
 mod allowlist;
 mod api;
+mod attachments;
 mod auto_fix;
 mod budgets;
 mod chart;

@@ -78,13 +78,14 @@ impl Dispatch {
                 )
             }
             (_, Some(message), Some(target), _) => {
-                return send(context, &target, &message, turn.stdin).await;
+                return send(context, &target, &message, &turn).await;
             }
             (_, None, _, Some(session)) => {
                 require!(
-                    !turn.detach && turn.stdin == StdinFlags::default(),
+                    !turn.detach && turn.stdin == StdinFlags::default() && turn.attach.is_empty(),
                     InvalidArguments,
-                    "--detach, --stdin and --no-stdin need a message to send. Add -p MESSAGE"
+                    "--attach, --detach, --stdin and --no-stdin need a message to send. Add -p \
+                     MESSAGE"
                 );
                 let client = context.client().await?;
                 attach(&client, &resolve(&client, &session).await?, context.format, turn.verbosity)
@@ -117,19 +118,14 @@ impl Dispatch {
     }
 }
 
-async fn send(
-    context: &Context,
-    target: &str,
-    prompt: &str,
-    stdin: StdinFlags,
-) -> Result<ExitCode> {
+async fn send(context: &Context, target: &str, prompt: &str, turn: &TurnFlags) -> Result<ExitCode> {
     let mut session_id = target.to_owned();
     let sent = async {
         let session = target.parse()?;
         let client = context.client().await?;
         let id = resolve(&client, &session).await?;
         session_id = id.to_string();
-        anyhow::Ok(client.send_message(&id, &stdin.message(prompt).await?).await?)
+        anyhow::Ok(client.send_message(&id, &turn.message(context, prompt).await?).await?)
     };
     let sent = sent.await;
     match sent {

@@ -74,7 +74,7 @@ impl Send {
     pub(crate) async fn execute(self, context: &Context) -> Result<ExitCode> {
         let client = context.client().await?;
         let id = resolve(&client, &self.session).await?;
-        let mut message = self.turn.stdin.message(&self.prompt).await?;
+        let mut message = self.turn.message(context, &self.prompt).await?;
         (message.model, message.permission_mode) = (self.model, self.permission_mode);
         let sent = client.send_message(&id, &message).await?;
         self.turn.wait_and_print(context, &client, sent).await

@@ -6,19 +6,20 @@ use std::process::ExitCode;
 use anyhow::Result;
 use berth_protocol::client::Client;
 use berth_protocol::event::{Event, StoredEvent, TurnOutcome};
-use berth_protocol::session::{NewSession, Sent, State, Step};
+use berth_protocol::session::{NewMessage, NewSession, Sent, State, Step};
 use berth_protocol::{Binary, ErrorCode, Failure, SessionId};
 use console::style;
 use serde::Serialize;
 use tokio::signal::unix::{SignalKind, signal};
 
+use super::attach_files::AttachFlags;
 use super::task::Task;
 use crate::output::{self, Format};
 use crate::stdin::StdinFlags;
 use crate::view::{Verbosity, View};
 use crate::{BERTH_FAILED, Context, error};
 
-#[derive(Clone, Copy, Default, PartialEq, clap::Args)]
+#[derive(Clone, Default, PartialEq, clap::Args)]
 pub(super) struct TurnFlags {
     /// Exit as soon as the message is queued, without waiting for the reply
     #[arg(short, long)]
@@ -27,12 +28,23 @@ pub(super) struct TurnFlags {
     pub(super) verbosity: Verbosity,
     #[command(flatten)]
     pub(super) stdin: StdinFlags,
+    #[command(flatten)]
+    pub(super) attach: AttachFlags,
     /// Whether to show the replies of the turns that run before this one.
     #[arg(skip)]
     pub(super) shows_earlier: bool,
 }
 
 impl TurnFlags {
+    /// Builds a message from the prompt and any piped input, and uploads its attachments.
+    pub(super) async fn message(&self, context: &Context, prompt: &str) -> Result<NewMessage> {
+        let mut message = self.stdin.message(prompt).await?;
+        if !self.attach.is_empty() {
+            message.attachments = self.attach.upload(&context.client().await?).await?;
+        }
+        Ok(message)
+    }
+
     /// Builds the request for a new session. With `use_checkout`, a task that names no repository
     /// gets that of the current checkout.
     pub(super) async fn request(
@@ -42,9 +54,9 @@ impl TurnFlags {
         prompt: &str,
         use_checkout: bool,
     ) -> Result<NewSession> {
-        let message = self.stdin.message(prompt).await?;
+        let message = self.message(context, prompt).await?;
         let request = task.request(context, message.text, use_checkout).await?;
-        Ok(NewSession { stdin: message.stdin, ..request })
+        Ok(NewSession { stdin: message.stdin, attachments: message.attachments, ..request })
     }
 
     /// Creates a session, and shows its first turn.

@@ -94,7 +94,12 @@ mod tests {
         );
         assert_eq!(activity.describe(at(72)).unwrap(), "12 s · Bash make");
         activity.observe(
-            &Event::ToolResult { id: "1".into(), text: String::new(), is_error: false },
+            &Event::ToolResult {
+                id: "1".into(),
+                text: String::new(),
+                is_error: false,
+                images: Vec::new(),
+            },
             at(73),
         );
         assert_eq!(activity.describe(at(75)).unwrap(), "1 min 15 s · Working");

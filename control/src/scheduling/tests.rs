@@ -83,6 +83,7 @@ async fn a_repeated_batch_is_stored_once(site: Site) {
                     text: "forged".into(),
                     origin: None,
                     stdin: None,
+                    attachments: Vec::new(),
                     settings: None
                 }
             ]
@@ -117,6 +118,7 @@ async fn a_turn_that_outlives_its_lease_is_lost(site: Site) {
             text: "next".into(),
             origin: None,
             stdin: None,
+            attachments: Vec::new(),
             settings: None
         }]
     );

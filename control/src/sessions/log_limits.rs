@@ -291,6 +291,7 @@ mod tests {
                 text: "a".repeat(length),
                 origin: None,
                 stdin: None,
+                attachments: Vec::new(),
                 settings: None,
             };
             LogSize { bytes, ..Default::default() }

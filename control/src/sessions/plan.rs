@@ -77,8 +77,8 @@ pub(crate) fn for_task(
 ) -> Result<Plan, Invalid> {
     if !only_watches(request) {
         check_message(&request.prompt).at("prompt")?;
-    } else if request.stdin.is_some() {
-        return Err(Invalid::new("stdin cannot be sent without a prompt"));
+    } else if request.stdin.is_some() || !request.attachments.is_empty() {
+        return Err(Invalid::new("stdin and attachments cannot be sent without a prompt"));
     }
     check_stdin(request.stdin.as_ref()).at("stdin")?;
     let mut environment = environment.clone();

@@ -1,5 +1,6 @@
 //! The SQL queries of sessions.
 
+pub(super) mod attachments;
 pub(super) mod checkpoints;
 mod event_effects;
 mod event_encoding;

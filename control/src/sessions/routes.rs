@@ -1,5 +1,6 @@
 //! The routes that users call about their sessions.
 
+mod attachments;
 mod changes;
 mod events;
 mod exports;
@@ -14,6 +15,7 @@ use crate::infra::http::Routes;
 pub(crate) fn router() -> Routes {
     Routes::new()
         .merge(changes::routes())
+        .merge(attachments::routes())
         .merge(events::routes())
         .merge(exports::routes())
         .merge(overview::routes())

@@ -186,6 +186,11 @@ impl Client {
         self.upload(&format!("/v1/uploads/{digest}"), file).await
     }
 
+    /// Uploads a file for [`NewMessage::attachments`].
+    pub async fn upload_attachment(&self, digest: Digest, file: tokio::fs::File) -> Result<()> {
+        self.upload(&format!("/v1/attachments/{digest}"), file).await
+    }
+
     /// Deletes a session.
     pub async fn delete_session(&self, id: &SessionId) -> Result<()> {
         self.send_empty(Method::DELETE, &format!("/v1/sessions/{id}")).await

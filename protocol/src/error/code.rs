@@ -119,6 +119,8 @@ error_codes! {
     BranchNotAllowed = "branch_not_allowed" => InvalidRequest,
     /// The git host did not open the pull request.
     PullRequestFailed = "pull_request_failed" => InvalidRequest,
+    /// The session has no attachment with this digest.
+    AttachmentNotFound = "attachment_not_found" => NotFound,
     /// The request names an upload that was never stored, or has expired.
     UploadMissing = "upload_missing" => InvalidRequest,
     /// The upload was cut short, or does not match its digest. Send it again.
@@ -337,6 +339,8 @@ error_codes! {
     CheckpointFailed = "checkpoint_failed",
     /// The session's events could not be stored.
     EventsRefused = "events_refused",
+    /// A message's attachments could not be put in the session, so the agent did not get it.
+    AttachmentFailed = "attachment_failed",
     /// A diff, bundle or conversation could not be read from the session.
     ExportFailed = "export_failed",
     /// The environment's network rules do not allow a connection or request.

@@ -16,7 +16,7 @@ use berth_protocol::session::{AgentSettings, Answer};
 use berth_protocol::variables::Variables;
 use berth_protocol::{Binary, ErrorCode, Failure, Secret};
 use berth_sandbox::{Command, Output, Process};
-use bytes::BytesMut;
+use bytes::{Bytes, BytesMut};
 use serde_json::{Value, json};
 use tokio_util::codec::{AnyDelimiterCodec, Decoder};
 
@@ -254,7 +254,10 @@ impl<'a> Claude<'a> {
 
     fn flush(&mut self) {
         for line in self.conversation.take_input() {
-            self.process.as_ref().inspect(|process| process.write(format!("{line}\n")));
+            // A line with images can be longer than a request to the guest may be.
+            for part in format!("{line}\n").as_bytes().chunks(1 << 20) {
+                self.process.as_ref().inspect(|process| process.write(part.to_vec()));
+            }
         }
     }
 
@@ -311,7 +314,8 @@ impl Agent for Claude<'_> {
         self.wanted = settings;
     }
 
-    fn start_turn(&mut self, turn: u32, Message { text, data, stdin, notices }: Message) {
+    fn start_turn(&mut self, turn: u32, message: Message) {
+        let Message { text, data, stdin, attached, notices } = message;
         let is_usable =
             !std::mem::take(&mut self.conversation.needs_restart) && self.process.is_some();
         match self.conversation.settings.switch_to(std::mem::take(&mut self.wanted)) {
@@ -335,7 +339,9 @@ impl Agent for Claude<'_> {
             command.files.push((path, bytes));
             drop(self.machine.spawn(command));
         }
-        self.conversation.start_turn(turn, uuid, &text, &blocks);
+        let mut blocks: Vec<_> = blocks.iter().map(|text| context::text_block(text)).collect();
+        blocks.extend(attached.iter().flat_map(|attached| context::attachments(&attached.files)));
+        self.conversation.start_turn(turn, uuid, &text, blocks);
         self.flush();
     }
 
@@ -348,6 +354,10 @@ impl Agent for Claude<'_> {
     fn answer(&mut self, answer: Answer) {
         self.conversation.answer(answer);
         self.flush();
+    }
+
+    fn take_images(&mut self, call: &str) -> Vec<Bytes> {
+        self.conversation.images.remove(call).unwrap_or_default()
     }
 
     fn status(&self) -> AgentStatus {

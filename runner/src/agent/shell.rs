@@ -4,6 +4,7 @@ mod output;
 
 use std::time::Duration;
 
+use berth_protocol::attachment::FOLDER_VARIABLE;
 use berth_protocol::event::{Event, TurnOutcome};
 use berth_protocol::session::Answer;
 use berth_protocol::trigger::TEXT_VARIABLE;
@@ -44,7 +45,7 @@ impl<'a> Shell<'a> {
 impl Agent for Shell<'_> {
     const HAS_MODEL: bool = false;
 
-    fn start_turn(&mut self, turn: u32, Message { text, data, stdin, .. }: Message) {
+    fn start_turn(&mut self, turn: u32, Message { text, data, stdin, attached, .. }: Message) {
         // A file, because a message may be longer than an argument can be.
         let path = format!("{}/message", self.machine.paths.scratch);
         let mut command = self.machine.command(["bash", &path]);
@@ -60,6 +61,7 @@ impl Agent for Shell<'_> {
             command.variables.insert(TEXT_VARIABLE.into(), path.clone());
             command.files.push((path, data.into()));
         }
+        command.variables.extend(attached.map(|it| (FOLDER_VARIABLE.into(), it.folder)));
         self.running = Some(Running {
             turn,
             process: self.machine.spawn(command),

@@ -179,8 +179,8 @@ impl TurnMachine {
 
     fn on_inbox(&mut self, event: Event) {
         match event {
-            Event::Message { turn, text, origin, stdin, .. } => {
-                self.queue.push_back(UserMessage { turn, text, origin, stdin })
+            Event::Message { turn, text, origin, stdin, attachments, .. } => {
+                self.queue.push_back(UserMessage { turn, text, origin, stdin, attachments })
             }
             Event::MessageWithdrawn { turn } => self.queue.retain(|queued| queued.turn != turn),
             Event::Interrupt { turn } => self.on_interrupt(turn),

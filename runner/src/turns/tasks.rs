@@ -17,8 +17,8 @@ use crate::agent::Message;
 use crate::error::{Result, RunnerError};
 use crate::git::GitHelper;
 use crate::machine::Machine;
-use crate::session::Session;
 use crate::session::checkpoint::{Checkpointer, Trigger, failure_event};
+use crate::session::{Session, attachments};
 use crate::signal::Signal;
 
 /// How many times in one turn the agent is asked to fix what prevents its work from being pushed.
@@ -132,7 +132,8 @@ impl<'a> Tasks<'a> {
         self.session.visitors.search_for_changes(self.session, self.machine).await;
     }
 
-    async fn prepare(&self, UserMessage { turn, text, origin, stdin }: UserMessage) -> TaskOutput {
+    async fn prepare(&self, message: UserMessage) -> TaskOutput {
+        let UserMessage { turn, text, origin, stdin, attachments } = message;
         let source = origin.as_ref().map(|origin| origin.source);
         let purpose = self.delivery.start_turn(source);
         *self.turn() = TurnProgress { purpose, ..TurnProgress::default() };
@@ -146,15 +147,26 @@ impl<'a> Tasks<'a> {
         if turn > 1 {
             self.delivery.sync().await;
         }
-        self.ask_agent(text, origin.and_then(|origin| origin.text), stdin)
+        let attached = tokio::select! {
+            attached = attachments::write(self.session, self.machine, attachments) => attached,
+            () = self.delivery.interrupted.wait() => Ok(None),
+        };
+        let data = origin.and_then(|origin| origin.text);
+        match attached {
+            Ok(attached) => {
+                self.ask_agent(Message { text, data, stdin, attached, notices: Vec::new() })
+            }
+            Err(error) => TaskOutput::Done(Input::Delivered(TurnOutcome {
+                turn,
+                exit_code: TurnOutcome::BERTH_FAILED,
+                error: Some(format!("cannot store the message's attachments: {error}")),
+                code: Some(ErrorCode::AttachmentFailed),
+                ..TurnOutcome::default()
+            })),
+        }
     }
 
-    fn ask_agent(
-        &self,
-        text: String,
-        data: Option<String>,
-        stdin: Option<berth_protocol::Binary>,
-    ) -> TaskOutput {
+    fn ask_agent(&self, message: Message) -> TaskOutput {
         // The agent will not get an interrupted message, so the notices wait for the next one.
         let is_interrupted = self.delivery.interrupted.is_set();
         let mut notices = Vec::new();
@@ -162,7 +174,7 @@ impl<'a> Tasks<'a> {
             notices = self.delivery.take_notices();
             notices.extend(self.session.visitors.take_notice());
         }
-        TaskOutput::Done(Input::NeedsAgent(Message { text, data, stdin, notices }))
+        TaskOutput::Done(Input::NeedsAgent(Message { notices, ..message }))
     }
 
     /// The agent has finished its part.
@@ -242,7 +254,8 @@ impl<'a> Tasks<'a> {
             turn.first_reply = outcome.reply;
             turn.fixes += 1;
             turn.last_push_error = Some(messages.clone());
-            return self.ask_agent(FIX_PROMPT.into(), Some(messages), None);
+            let (text, data) = (FIX_PROMPT.into(), Some(messages));
+            return self.ask_agent(Message { text, data, ..Message::default() });
         }
         let is_agents_fault = problems.iter().all(|problem| problem.fixable);
         let advice = "The work is kept in the session. The next turn that succeeds pushes it, as \

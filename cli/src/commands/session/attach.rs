@@ -72,18 +72,14 @@ pub(crate) async fn attach(
                     view.write(format!("{}\n", json!(stored)).as_bytes())?;
                 }
                 match &stored.event {
-                    Event::Message { text, origin, stdin, .. } => {
+                    Event::Message { text, origin, stdin, attachments, .. } => {
                         if origin.is_none() {
                             view.add_to_history(text);
                         }
                         if seen != typed {
-                            let size =
-                                stdin.as_ref().map(|stdin| output::size(stdin.0.len() as u64));
-                            let piped = size
-                                .map(|size| format!(" (with {size} on stdin)"))
-                                .unwrap_or_default();
+                            let input = super::events::describe_input(stdin.as_ref(), attachments);
                             view.note(
-                                style(format!("> {}{piped}", sanitize(text))).for_stderr().bold(),
+                                style(format!("> {}{input}", sanitize(text))).for_stderr().bold(),
                             )
                         }
                     }
@@ -161,6 +157,7 @@ mod tests {
                     text: String::new(),
                     origin: None,
                     stdin: None,
+                    attachments: Vec::new(),
                     settings: None,
                 },
                 false,

@@ -1,6 +1,8 @@
 //! `berth session events`.
 
 use anyhow::Result;
+use berth_protocol::Binary;
+use berth_protocol::attachment::Attachment;
 use berth_protocol::client::Client;
 use berth_protocol::event::{Event, StoredEvent};
 use berth_protocol::session::State;
@@ -55,6 +57,13 @@ pub(super) async fn print_events(
     Ok(())
 }
 
+/// What came with a message's text, as words to put after it.
+pub(super) fn describe_input(stdin: Option<&Binary>, attachments: &[Attachment]) -> String {
+    let piped = stdin.map(|stdin| format!("{} on stdin", size(stdin.0.len() as u64)));
+    let parts: Vec<_> = attachments.iter().map(|file| file.name.clone()).chain(piped).collect();
+    if parts.is_empty() { String::new() } else { format!(" (with {})", parts.join(", ")) }
+}
+
 /// Formats output exactly as it was written, and any other event as one line with its time.
 fn event_text(stored: &StoredEvent, mid_line: &mut bool) -> String {
     let detail = match &stored.event {
@@ -66,13 +75,12 @@ fn event_text(stored: &StoredEvent, mid_line: &mut bool) -> String {
         Event::Message { text, origin: Some(origin), .. } => {
             format!("({}) {text}\n{}", origin.source, origin.text.as_deref().unwrap_or_default())
         }
-        Event::Message { text, stdin: Some(stdin), .. } => {
-            format!("{text} (with {} on stdin)", size(stdin.0.len() as u64))
+        Event::Message { text, stdin, attachments, .. } => {
+            format!("{text}{}", describe_input(stdin.as_ref(), attachments))
         }
-        Event::Message { text, .. }
-        | Event::ToolResult { text, .. }
-        | Event::Thinking { text }
-        | Event::GitOutput { text } => text.clone(),
+        Event::ToolResult { text, .. } | Event::Thinking { text } | Event::GitOutput { text } => {
+            text.clone()
+        }
         Event::Waiting { reason } | Event::Requeued { reason } | Event::Suspended { reason } => {
             reason.clone()
         }

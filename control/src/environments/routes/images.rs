@@ -77,7 +77,7 @@ async fn put_blob(
 ) -> Result<StatusCode> {
     check(&user, Action::Change, Resource::Images)?;
     control
-        .store_blob(Referrer::User(&user.user_id), digest, body, u64::MAX)
+        .store_blob(Referrer::User(&user.user_id), digest, body, |_| Ok(()))
         .await
         .map(|()| StatusCode::NO_CONTENT)
 }

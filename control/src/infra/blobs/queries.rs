@@ -36,13 +36,17 @@ macro_rules! unused {
 pub(crate) enum Referrer<'a> {
     Session(&'a SessionId),
     User(&'a UserId),
+    /// A session's attachments. They are apart from its layers and exports, which it gives up as it
+    /// goes, and which may have the same content.
+    Attachments(&'a SessionId),
 }
 
 impl Referrer<'_> {
-    fn id(&self) -> &str {
+    fn id(&self) -> String {
         match self {
-            Self::Session(id) => id.as_str(),
-            Self::User(id) => id.as_str(),
+            Self::Session(id) => id.to_string(),
+            Self::User(id) => id.to_string(),
+            Self::Attachments(id) => format!("{id}/attachments"),
         }
     }
 }
@@ -105,6 +109,52 @@ pub(crate) async fn may_read(
         .is_some())
 }
 
+/// Whether the referrer has uploaded or kept the blob, and it has this size.
+pub(crate) async fn holds(
+    connection: &mut AnyConnection,
+    referrer: Referrer<'_>,
+    digest: Digest,
+    bytes: u64,
+) -> Result<bool> {
+    let query = sqlx::query(
+        "SELECT 1 FROM blob_uses WHERE holder = $1 AND digest = $2 AND readable = 1 AND bytes = $3",
+    );
+    let query = query.bind(referrer.id()).bind(digest.to_string());
+    Ok(query.bind(sql_int(bytes.max(MIN_BLOB_BYTES))).fetch_optional(connection).await?.is_some())
+}
+
+/// Adds a reference that counts against `limit`. Returns false if it would pass that.
+pub(crate) async fn keep(
+    connection: &mut AnyConnection,
+    referrer: Referrer<'_>,
+    digest: Digest,
+    bytes: u64,
+    limit: u64,
+) -> Result<bool> {
+    let bytes = bytes.max(MIN_BLOB_BYTES);
+    if held_bytes(connection, referrer, digest).await?.saturating_add(bytes) > limit {
+        return Ok(false);
+    }
+    add_reference(connection, referrer, digest, true).await?;
+    let query = sqlx::query("UPDATE blob_uses SET bytes = $3 WHERE holder = $1 AND digest = $2");
+    let query = query.bind(referrer.id()).bind(digest.to_string()).bind(sql_int(bytes));
+    Ok(query.execute(connection).await.map(|_| true)?)
+}
+
+async fn held_bytes(
+    connection: &mut AnyConnection,
+    referrer: Referrer<'_>,
+    except: Digest,
+) -> Result<u64> {
+    let query = sqlx::query_scalar(
+        "SELECT CAST(COALESCE(SUM(bytes), 0) AS BIGINT) AS bytes FROM blob_uses
+         WHERE holder = $1 AND digest <> $2",
+    );
+    let Count(bytes) =
+        query.bind(referrer.id()).bind(except.to_string()).fetch_one(connection).await?;
+    Ok(bytes)
+}
+
 /// Makes a reference expire after [`RELEASE_DELAY`].
 pub(crate) async fn release_soon(
     connection: &mut AnyConnection,
@@ -139,10 +189,12 @@ pub(crate) async fn release_unused_uploads(
 }
 
 pub(crate) async fn release_all(connection: &mut AnyConnection, session: &SessionId) -> Result<()> {
+    let query = sqlx::query("DELETE FROM blob_uses WHERE holder = $1");
+    query.bind(Referrer::Attachments(session).id()).execute(&mut *connection).await?;
     release_all_but(connection, session, None).await
 }
 
-/// Removes all of a session's references, except the one to `kept`.
+/// Removes all of a session's references, except its attachments and the one to `kept`.
 pub(crate) async fn release_all_but(
     connection: &mut AnyConnection,
     session: &SessionId,
@@ -177,7 +229,9 @@ impl Store {
     /// deleted.
     async fn begin_for(&self, referrer: Referrer<'_>) -> Result<Transaction> {
         Ok(match referrer {
-            Referrer::Session(id) => self.lock_session(id).await?.transaction,
+            Referrer::Session(id) | Referrer::Attachments(id) => {
+                self.lock_session(id).await?.transaction
+            }
             Referrer::User(_) => self.writer.begin().await?,
         })
     }
@@ -257,15 +311,7 @@ impl Store {
         referrer: Referrer<'_>,
         except: Digest,
     ) -> Result<u64> {
-        let Count(bytes) = sqlx::query_scalar(
-            "SELECT CAST(COALESCE(SUM(bytes), 0) AS BIGINT) AS bytes FROM blob_uses
-             WHERE holder = $1 AND digest <> $2",
-        )
-        .bind(referrer.id())
-        .bind(except.to_string())
-        .fetch_one(&self.reader)
-        .await?;
-        Ok(bytes)
+        held_bytes(&mut *self.reader.acquire().await?, referrer, except).await
     }
 
     pub(in crate::infra) async fn has_blobs(&self) -> Result<bool> {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use axum::body::{Body, BodyDataStream, HttpBody};
-use berth_protocol::{Digest, ErrorCode, SessionId, UserId, limits};
+use berth_protocol::{Digest, ErrorCode, SessionId, UserId};
 use bytesize::ByteSize;
 use futures_util::StreamExt;
 use tracing::Instrument;
@@ -22,20 +22,20 @@ const LINGER: Duration = Duration::from_secs(10);
 const ROOM_AHEAD: u64 = 48 << 20;
 
 impl Control {
-    /// Stores a blob of up to `limit` bytes, which the referrer may then read.
+    /// Stores a blob whose size `check` accepts. The referrer may then read it.
     pub(crate) async fn store_blob(
         self: &Arc<Self>,
         referrer: Referrer<'_>,
         digest: Digest,
         body: Body,
-        limit: u64,
+        check: impl Fn(u64) -> Result<()> + Send + Sync + 'static,
     ) -> Result<()> {
         let (control, uploader) = (self.clone(), Uploader::from(referrer));
         // In a task of its own, so that it cleans up even if its request is dropped.
         let upload = async move {
             let (announced, mut chunks) = (body.size_hint().lower(), body.into_data_stream());
             let stored =
-                control.receive(uploader.referrer(), digest, announced, &mut chunks, limit).await;
+                control.receive(uploader.referrer(), digest, announced, &mut chunks, check).await;
             if stored.is_err() {
                 tokio::spawn(tokio::time::timeout(LINGER, async move {
                     while let Some(Ok(_)) = chunks.next().await {}
@@ -53,7 +53,7 @@ impl Control {
         digest: Digest,
         announced: u64,
         chunks: &mut BodyDataStream,
-        limit: u64,
+        check: impl Fn(u64) -> Result<()>,
     ) -> Result<()> {
         let (store, total_limit) = (&self.store, self.store.limits.layer_bytes);
         // A session's checkpoint may take the last free space, because the alternative is to lose
@@ -69,7 +69,7 @@ impl Control {
             if stored_bytes.saturating_add(bytes) > total_limit {
                 return Err(over_limit(referrer, total_limit));
             }
-            Ok(limits::check_upload(bytes, limit)?)
+            check(bytes)
         };
         check_size(announced)?;
         // A runner on the same disk frees its copy of a layer as it sends it, so room is needed
@@ -96,7 +96,7 @@ impl Control {
 
 fn over_limit(referrer: Referrer<'_>, limit: u64) -> ControlError {
     let whose = match referrer {
-        Referrer::Session(_) => "the session's stored files",
+        Referrer::Session(_) | Referrer::Attachments(_) => "the session's stored files",
         Referrer::User(_) => "your uploads of the last day",
     };
     let message = format!(
@@ -110,12 +110,14 @@ fn over_limit(referrer: Referrer<'_>, limit: u64) -> ControlError {
 enum Uploader {
     Session(SessionId),
     User(UserId),
+    Attachments(SessionId),
 }
 
 impl From<Referrer<'_>> for Uploader {
     fn from(referrer: Referrer<'_>) -> Self {
         match referrer {
             Referrer::Session(id) => Self::Session(id.clone()),
+            Referrer::Attachments(id) => Self::Attachments(id.clone()),
             Referrer::User(id) => Self::User(id.clone()),
         }
     }
@@ -126,6 +128,7 @@ impl Uploader {
         match self {
             Self::Session(id) => Referrer::Session(id),
             Self::User(id) => Referrer::User(id),
+            Self::Attachments(id) => Referrer::Attachments(id),
         }
     }
 }

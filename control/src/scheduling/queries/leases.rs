@@ -216,6 +216,12 @@ impl Store {
                 Report::Start { turn } => log.start_turn(turn).await?,
                 // A runner that does not ask would miss the changes. Its next claim has them.
                 Report::Event(Event::TurnStarted { turn }) => {
+                    if log.session.progress.changes.attached.contains(&turn) {
+                        let message = "the runner is too old to take attachments. Upgrade it";
+                        let failure = Failure::new(ErrorCode::AttachmentFailed, message);
+                        log.append(Event::Failed(failure)).await?;
+                        return log.commit().await.and(Err(stale()));
+                    }
                     log.adopt_settings(turn).await?;
                     if log.session.progress.queue.since_claim {
                         let cause = "its runner is too old to take a changed message or setting";

@@ -352,7 +352,9 @@ async fn download_layer(
     Path((session, epoch, digest)): Path<(SessionId, u64, Digest)>,
 ) -> Result<Body> {
     let session = control.store.leased_session(&runner, &lease(session, epoch)).await?;
-    if !control.store.may_read(Referrer::Session(&session.id), digest).await? {
+    if !control.store.may_read(Referrer::Session(&session.id), digest).await?
+        && !control.store.may_read(Referrer::Attachments(&session.id), digest).await?
+    {
         return Err(ControlError::new(
             ErrorCode::LayerNotFound,
             format!("the layer {digest} is not one of this session's"),
@@ -376,7 +378,7 @@ async fn upload_layer(
 ) -> Result<StatusCode> {
     let session = control.store.leased_session(&runner, &lease(session, epoch)).await?;
     control
-        .store_blob(Referrer::Session(&session.id), digest, body, u64::MAX)
+        .store_blob(Referrer::Session(&session.id), digest, body, |_| Ok(()))
         .await
         .map(|()| StatusCode::NO_CONTENT)
 }

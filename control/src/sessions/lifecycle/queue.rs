@@ -18,6 +18,8 @@ use crate::infra::error::{ControlError, Result};
 pub(crate) struct Changes {
     withdrawn: BTreeSet<u32>,
     pub(crate) edited: BTreeSet<u32>,
+    /// The turns whose messages have attachments.
+    pub(crate) attached: BTreeSet<u32>,
     /// The settings that came with each message.
     pub(crate) settings: BTreeMap<u32, AgentSettings>,
     /// Whether the user has chosen a permission mode that the agent has not been given yet.
@@ -34,8 +36,9 @@ impl Changes {
     /// Takes note of an event that was accepted.
     pub(super) fn record(&mut self, event: &Event) {
         match event {
-            Event::Message { turn, settings: Some(settings), .. } => {
-                self.settings.insert(*turn, settings.clone());
+            Event::Message { turn, settings, attachments, .. } => {
+                self.settings.extend(settings.clone().map(|settings| (*turn, settings)));
+                self.attached.extend((!attachments.is_empty()).then_some(*turn));
             }
             Event::MessageEdited { turn, .. } => {
                 self.edited.insert(*turn);
@@ -53,6 +56,7 @@ impl Changes {
             Event::Claimed { .. } => self.since_claim = false,
             Event::TurnStarted { turn } => {
                 self.withdrawn.retain(|other| other > turn);
+                self.attached.retain(|other| other > turn);
                 self.edited.retain(|other| other >= turn);
                 self.settings.retain(|other, _| other > turn);
                 self.has_new_mode = false;

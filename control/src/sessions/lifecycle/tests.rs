@@ -7,7 +7,14 @@ use berth_protocol::{ErrorCode, Failure};
 use super::*;
 
 fn message(turn: u32) -> Event {
-    Event::Message { turn, text: "hi".into(), origin: None, stdin: None, settings: None }
+    Event::Message {
+        turn,
+        text: "hi".into(),
+        origin: None,
+        stdin: None,
+        attachments: Vec::new(),
+        settings: None,
+    }
 }
 
 fn claimed() -> Event {

@@ -162,7 +162,15 @@ mod tests {
             (binary(&String::from_utf8_lossy(&noise), &noise), 50_400),
             (binary("not its bytes", b"\xff"), 400),
             (Event::StepOutput { name: StepName::Setup, text: controls.clone() }, 50_000),
-            (Event::ToolResult { id: "1".into(), text: controls, is_error: false }, 65_000),
+            (
+                Event::ToolResult {
+                    id: "1".into(),
+                    text: controls,
+                    is_error: false,
+                    images: Vec::new(),
+                },
+                65_000,
+            ),
             (Event::GitOutput { text: "é".into() }, 400),
         ] {
             let stored =

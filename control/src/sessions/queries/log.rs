@@ -92,6 +92,7 @@ impl<'a> Log<'a> {
         if !self.apply_verdict(verdict).await? {
             return Ok(());
         }
+        self.keep_images(&mut event).await?;
         for lost in self.session.progress.turns_lost_by(&event) {
             let lost = self.append_raw(lost).await?;
             self.apply_effects(&lost).await?;

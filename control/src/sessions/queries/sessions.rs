@@ -153,6 +153,7 @@ impl Log<'_> {
             text,
             origin,
             stdin: None,
+            attachments: Vec::new(),
             settings: None,
         })
         .await
@@ -274,13 +275,15 @@ impl Store {
                 return self.earlier_message(&owner, idempotency).await;
             }
         }
-        if let Some(NewMessage { text, stdin, model, permission_mode }) = message {
+        if let Some(NewMessage { text, stdin, attachments, model, permission_mode }) = message {
             let settings = AgentSettings { model, permission_mode };
             let settings = crate::sessions::plan::check_settings(log.session.plan.agent, settings)?;
             let settings = Some(settings).filter(|settings| !settings.is_empty());
             crate::usage::check_limits(&mut log.transaction, &log.session, Timestamp::now())
                 .await?;
-            log.append(Event::Message { turn, text, origin: None, stdin, settings }).await?;
+            let attachments = log.attach(attachments).await?;
+            log.append(Event::Message { turn, text, origin: None, stdin, attachments, settings })
+                .await?;
         }
         log.explain_wait().await?;
         Ok(StoredMessage { session: log.commit().await?, turn, seq })

@@ -175,9 +175,10 @@ async fn upload(
     body: Body,
 ) -> Result<StatusCode> {
     let limit = control.config.upload_limit;
-    limits::check_upload(body.size_hint().lower(), limit)?;
+    let check_size = move |bytes| limits::check_upload(bytes, limit).map_err(ControlError::from);
+    check_size(body.size_hint().lower())?;
     control
-        .store_blob(Referrer::User(&user.user_id), digest, body, limit)
+        .store_blob(Referrer::User(&user.user_id), digest, body, check_size)
         .await
         .map(|()| StatusCode::NO_CONTENT)
 }

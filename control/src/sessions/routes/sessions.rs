@@ -131,9 +131,13 @@ async fn create_session(
             session.plan.pull_request.as_deref().unwrap_or_default()
         ));
     }
-    let prompt =
-        Some(NewMessage { text: request.prompt, stdin: request.stdin, ..NewMessage::default() })
-            .filter(|first| !first.text.is_empty());
+    let prompt = Some(NewMessage {
+        text: request.prompt,
+        stdin: request.stdin,
+        attachments: request.attachments,
+        ..NewMessage::default()
+    })
+    .filter(|first| !first.text.is_empty());
     let posted = control
         .store
         .create_session(session, prompt, request.auto_fix.as_ref(), idempotency.as_ref())

@@ -8,10 +8,13 @@ use std::collections::{HashMap, VecDeque};
 
 use berth_protocol::event::{Event, TurnOutcome};
 use berth_protocol::session::{Answer, Prompt};
-use berth_protocol::{ErrorCode, Failure};
+use berth_protocol::{Binary, ErrorCode, Failure, attachment};
+use bytes::Bytes;
+use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::sync::oneshot;
 
+use super::context::text_block;
 use super::settings::Settings;
 use crate::agent::AgentStatus;
 
@@ -33,6 +36,8 @@ pub(super) struct Conversation {
     was_switch_refused: bool,
     /// The turn's message, while it waits for those.
     held: Option<Value>,
+    /// The images of each tool call's result, until they are taken.
+    pub(super) images: HashMap<String, Vec<Bytes>>,
     ready: bool,
     turn: Option<Turn>,
     in_background: bool,
@@ -133,13 +138,18 @@ impl Conversation {
 
     /// Each piece of `context` gets a block before the text, because Claude Code expands commands
     /// and `@file` only in the last.
-    pub(super) fn start_turn(&mut self, number: u32, uuid: String, text: &str, context: &[String]) {
-        let blocks = context
-            .iter()
-            .map(String::as_str)
-            .chain([text])
-            .map(|text| json!({"type": "text", "text": text}));
-        let content = if context.is_empty() { json!(text) } else { blocks.collect() };
+    pub(super) fn start_turn(
+        &mut self,
+        number: u32,
+        uuid: String,
+        text: &str,
+        context: Vec<Value>,
+    ) {
+        let content = if context.is_empty() {
+            json!(text)
+        } else {
+            context.into_iter().chain([text_block(text)]).collect()
+        };
         self.held = Some(
             json!({"type": "user", "uuid": uuid, "message": {"role": "user", "content": content}}),
         );
@@ -353,7 +363,12 @@ impl Conversation {
                     .join("\n"),
                 None => text(&block["content"]),
             };
+            let parts = block["content"].as_array().into_iter().flatten();
+            let images = parts.filter_map(|part| Binary::deserialize(&part["source"]["data"]).ok());
+            let images = images.map(|image| image.0).take(attachment::MAX_COUNT).collect();
+            self.images.insert(text(&block["tool_use_id"]), images);
             self.events.push_back(Event::ToolResult {
+                images: Vec::new(),
                 id: text(&block["tool_use_id"]),
                 text: truncated(result),
                 is_error: block["is_error"] == true,
@@ -480,7 +495,7 @@ mod tests {
         let running =
             json!([{"type": "system", "subtype": "session_state_changed", "state": "running"}]);
         assert_eq!(events(&mut conversation, running), [Event::BackgroundStarted]);
-        conversation.start_turn(2, "mine".into(), "hi", &[]);
+        conversation.start_turn(2, "mine".into(), "hi", Vec::new());
         let records = json!([
             {"type": "result", "result": "background"},
             {"type": "command_lifecycle", "command_uuid": "mine", "state": "started"},
@@ -498,7 +513,7 @@ mod tests {
     #[test]
     fn a_dead_process_fails_its_turn_and_withdraws_its_prompts() {
         let mut conversation = Conversation::default();
-        conversation.start_turn(1, "mine".into(), "hi", &[]);
+        conversation.start_turn(1, "mine".into(), "hi", Vec::new());
         let request = json!({"subtype": "can_use_tool"});
         events(
             &mut conversation,
@@ -523,7 +538,7 @@ mod tests {
         for (subtype, sent) in [("success", 1), ("error", 0)] {
             let mut conversation = Conversation::default();
             conversation.switch(vec![json!({"subtype": "set_model"})]);
-            conversation.start_turn(1, "mine".into(), "hi", &[]);
+            conversation.start_turn(1, "mine".into(), "hi", Vec::new());
             let [request] = &conversation.take_input()[..] else { panic!("the message was sent") };
             let response = json!({"subtype": subtype, "request_id": request["request_id"]});
             conversation.handle_record(json!({"type": "control_response", "response": response}));

@@ -32,10 +32,10 @@ pub(super) fn replace(mut reports: Vec<Report>, error: &ClientError) -> Option<V
                 Event::Thinking { .. } | Event::ToolUse { .. } | Event::Agent { .. } => {
                     vec![notice("One of the agent's steps")]
                 }
-                Event::ToolResult { id, text, is_error } if !text.is_empty() => {
+                Event::ToolResult { id, text, is_error, images } if !text.is_empty() => {
                     vec![
                         notice("A tool's output"),
-                        Event::ToolResult { id, text: String::new(), is_error },
+                        Event::ToolResult { id, text: String::new(), is_error, images },
                     ]
                 }
                 // The reply has been streamed as output too.

@@ -1,6 +1,7 @@
 //! What goes into the turn machine, and what comes out.
 
 use berth_protocol::Binary;
+use berth_protocol::attachment::Attachment;
 use berth_protocol::event::{Event, TurnOutcome};
 use berth_protocol::lease::TurnStart;
 use berth_protocol::session::{AgentSettings, Answer, Export};
@@ -29,6 +30,7 @@ pub(crate) struct UserMessage {
     pub(crate) text: String,
     pub(crate) origin: Option<Origin>,
     pub(crate) stdin: Option<Binary>,
+    pub(crate) attachments: Vec<Attachment>,
 }
 
 #[derive(Debug)]

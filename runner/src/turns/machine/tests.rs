@@ -24,6 +24,7 @@ pub(super) fn message(turn: u32) -> Event {
         text: format!("message {turn}"),
         origin: None,
         stdin: None,
+        attachments: Vec::new(),
         settings: None,
     }
 }
