@@ -301,6 +301,7 @@ export interface paths {
         /**
          * Stores the caller's token for a git host, given as `host` or `host:port`. The stored user name
          *     stays unless another is given. An empty one removes it.
+         * @description A token that the host is known to refuse is not stored.
          */
         put: operations["connect_git"];
         post?: never;
@@ -324,6 +325,23 @@ export interface paths {
         post?: never;
         /** Unlinks the caller's GitHub account. Their running sessions lose the App's tokens. */
         delete: operations["unlink"];
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/v1/connections/github/{host}/authorisation": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /** Gives the address at which the caller authorises the App from the console, and a PKCE verifier. */
+        get: operations["begin_link"];
+        put?: never;
+        post?: never;
+        delete?: never;
         options?: never;
         head?: never;
         patch?: never;
@@ -622,6 +640,23 @@ export interface paths {
         post?: never;
         /** Removes an App and its secrets from berth. The App stays on GitHub. For owners. */
         delete: operations["forget_app"];
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/v1/github/apps/{host}/manifest": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /** Gives the form with which a browser starts GitHub's manifest flow. For owners. */
+        get: operations["show_manifest"];
+        put?: never;
+        post?: never;
+        delete?: never;
         options?: never;
         head?: never;
         patch?: never;
@@ -2075,10 +2110,19 @@ export interface components {
             /** @description The session's page in the console. */
             url: string;
         };
+        /** @description One setting that a request changed. */
+        AuditChange: {
+            from: unknown;
+            /** @description The setting's path, such as `ceilings.cpus`. */
+            setting: string;
+            to: unknown;
+        };
         /** @description One request in the audit log. */
         AuditEntry: {
             /** @description The method and the route, as they appear in `/openapi.json`. */
             action: string;
+            /** @description The settings that the request changed, with the same omissions as `detail`. */
+            changes?: components["schemas"]["AuditChange"][];
             /**
              * @description What the request created or set. It never includes a secret, a prompt, a script or a
              *     variable's value.
@@ -2086,6 +2130,10 @@ export interface components {
             detail: unknown;
             /** @description The entry's id. Ids sort by time. */
             id: string;
+            /** @description The names that the ids in `path` and `changes` had at the time. */
+            names?: {
+                [key: string]: string;
+            };
             /** @description The path that was requested. */
             path: string;
             /**
@@ -2094,6 +2142,8 @@ export interface components {
              *     not have taken effect.
              */
             status?: number | null;
+            /** @description The entry as a sentence, for people. Its wording may change. */
+            summary: string;
             /** Format: date-time */
             time: string;
             /** @description The user's email address. */
@@ -2112,6 +2162,16 @@ export interface components {
         Authorisation: {
             code: components["schemas"]["Secret"];
             code_verifier: components["schemas"]["Secret"];
+            /** @description Whether GitHub sent the code to the console, and not to `berth github login`. */
+            console?: boolean;
+        };
+        /** @description The start of a user's authorisation of an App from the console. */
+        AuthorisationRequest: {
+            /** @description Where GitHub sends the browser afterwards. The App must list it as a callback URL. */
+            callback_url: string;
+            code_verifier: components["schemas"]["Secret"];
+            /** @description Where to send the browser. The caller adds a `state` to its query. */
+            url: string;
         };
         /**
          * @description Settings for auto-fix, which starts a turn for failed checks and comments on the session's pull
@@ -2281,6 +2341,10 @@ export interface components {
             git_usernames: {
                 [key: string]: string;
             };
+            /** @description The GitHub hosts for which the user has a webhook secret. */
+            github_webhooks: string[];
+            /** @description Whether the team has a model key, which serves users who have none. */
+            has_team_model_key: boolean;
             model?: components["schemas"]["ModelScope"] | null;
             /** @description The stored model keys that this user may replace. */
             model_keys: components["schemas"]["ModelKey"][];
@@ -2592,6 +2656,7 @@ export interface components {
          *     - `first_owner_protected`: The first owner cannot be demoted or disabled, or have their tokens replaced.
          *     - `token_not_found`: The caller has no such token.
          *     - `token_chain_too_long`: The token is at the end of the longest allowed chain of tokens, and can make no more.
+         *     - `git_token_refused`: The git host refused the token, so it was not stored.
          *     - `connection_not_found`: There is no such git token, model key, GitHub link or webhook secret to remove.
          *     - `routine_not_found`: There is no such routine, or it belongs to another user.
          *     - `routine_paused`: The routine is paused.
@@ -2678,7 +2743,7 @@ export interface components {
          *     - `unknown`: A failure that berth 0.1.0 stored. It had no codes.
          * @enum {string}
          */
-        ErrorCode: "invalid_request" | "unauthenticated" | "forbidden" | "not_found" | "conflict" | "too_large" | "rate_limited" | "server_disk_full" | "internal_error" | "route_not_found" | "method_not_allowed" | "invalid_json" | "unknown_server_name" | "version_conflict" | "session_archived" | "session_not_found" | "session_failed" | "session_stopping" | "invalid_session_state" | "session_queue_full" | "turn_not_current" | "prompt_not_open" | "no_checkpoint" | "nothing_to_export" | "idempotency_key_reused" | "model_key_missing" | "repository_unreadable" | "pull_request_unreadable" | "branch_not_allowed" | "pull_request_failed" | "upload_missing" | "upload_corrupt" | "upload_expired" | "server_stopping" | "stale_lease" | "pool_not_found" | "pool_secret_not_found" | "order_not_found" | "order_already_used" | "session_not_queued" | "unsupported_isolation" | "server_too_old" | "layer_not_found" | "environment_not_found" | "environment_archived" | "environment_in_use" | "ceiling_exceeded" | "image_not_found" | "credential_not_found" | "name_taken" | "owner_role_required" | "session_read_only" | "user_not_found" | "user_disabled" | "user_has_tokens" | "first_owner_protected" | "token_not_found" | "token_chain_too_long" | "connection_not_found" | "routine_not_found" | "routine_paused" | "run_in_progress" | "session_deleted" | "sender_not_allowed" | "webhook_not_found" | "webhook_failed" | "invalid_signature" | "cannot_push" | "pull_request_not_found" | "pull_request_not_open" | "pull_request_exists" | "auto_fix_off" | "github_app_not_found" | "github_app_failed" | "github_not_found" | "github_forbidden" | "github_rate_limited" | "github_unavailable" | "cost_limit_reached" | "daily_cost_limit_reached" | "concurrency_limit_reached" | "run_limit_reached" | "attempt_limit_reached" | "time_limit_reached" | "log_limit_reached" | "prompt_limit_reached" | "layer_limit_reached" | "queue_timeout" | "start_timeout" | "runner_lost" | "pool_deleted" | "wrong_isolation" | "image_failed" | "checkout_failed" | "setup_script_failed" | "snapshot_failed" | "start_script_failed" | "resume_failed" | "agent_not_found" | "agent_start_failed" | "settings_refused" | "sandbox_failed" | "runner_failed" | "interrupted" | "interrupted_before_start" | "command_failed" | "agent_failed" | "model_key_refused" | "out_of_memory" | "sandbox_limit_reached" | "sandbox_stopped" | "push_failed" | "checkpoint_failed" | "events_refused" | "export_failed" | "egress_denied" | "server_unreachable" | "unexpected_response" | "invalid_arguments" | "file_unreadable" | "invalid_file" | "file_exists" | "not_signed_in" | "browser_flow_failed" | "cancelled" | "ambiguous_session" | "not_a_git_checkout" | "git_failed" | "uncommitted_changes" | "wrong_repository" | "branch_conflict" | "server_failed" | "server_running" | "listen_failed" | "service_failed" | "host_check_failed" | "backup_failed" | "restore_failed" | "migration_failed" | "spawn_failed" | "local_error" | "unknown";
+        ErrorCode: "invalid_request" | "unauthenticated" | "forbidden" | "not_found" | "conflict" | "too_large" | "rate_limited" | "server_disk_full" | "internal_error" | "route_not_found" | "method_not_allowed" | "invalid_json" | "unknown_server_name" | "version_conflict" | "session_archived" | "session_not_found" | "session_failed" | "session_stopping" | "invalid_session_state" | "session_queue_full" | "turn_not_current" | "prompt_not_open" | "no_checkpoint" | "nothing_to_export" | "idempotency_key_reused" | "model_key_missing" | "repository_unreadable" | "pull_request_unreadable" | "branch_not_allowed" | "pull_request_failed" | "upload_missing" | "upload_corrupt" | "upload_expired" | "server_stopping" | "stale_lease" | "pool_not_found" | "pool_secret_not_found" | "order_not_found" | "order_already_used" | "session_not_queued" | "unsupported_isolation" | "server_too_old" | "layer_not_found" | "environment_not_found" | "environment_archived" | "environment_in_use" | "ceiling_exceeded" | "image_not_found" | "credential_not_found" | "name_taken" | "owner_role_required" | "session_read_only" | "user_not_found" | "user_disabled" | "user_has_tokens" | "first_owner_protected" | "token_not_found" | "token_chain_too_long" | "git_token_refused" | "connection_not_found" | "routine_not_found" | "routine_paused" | "run_in_progress" | "session_deleted" | "sender_not_allowed" | "webhook_not_found" | "webhook_failed" | "invalid_signature" | "cannot_push" | "pull_request_not_found" | "pull_request_not_open" | "pull_request_exists" | "auto_fix_off" | "github_app_not_found" | "github_app_failed" | "github_not_found" | "github_forbidden" | "github_rate_limited" | "github_unavailable" | "cost_limit_reached" | "daily_cost_limit_reached" | "concurrency_limit_reached" | "run_limit_reached" | "attempt_limit_reached" | "time_limit_reached" | "log_limit_reached" | "prompt_limit_reached" | "layer_limit_reached" | "queue_timeout" | "start_timeout" | "runner_lost" | "pool_deleted" | "wrong_isolation" | "image_failed" | "checkout_failed" | "setup_script_failed" | "snapshot_failed" | "start_script_failed" | "resume_failed" | "agent_not_found" | "agent_start_failed" | "settings_refused" | "sandbox_failed" | "runner_failed" | "interrupted" | "interrupted_before_start" | "command_failed" | "agent_failed" | "model_key_refused" | "out_of_memory" | "sandbox_limit_reached" | "sandbox_stopped" | "push_failed" | "checkpoint_failed" | "events_refused" | "export_failed" | "egress_denied" | "server_unreachable" | "unexpected_response" | "invalid_arguments" | "file_unreadable" | "invalid_file" | "file_exists" | "not_signed_in" | "browser_flow_failed" | "cancelled" | "ambiguous_session" | "not_a_git_checkout" | "git_failed" | "uncommitted_changes" | "wrong_repository" | "branch_conflict" | "server_failed" | "server_running" | "listen_failed" | "service_failed" | "host_check_failed" | "backup_failed" | "restore_failed" | "migration_failed" | "spawn_failed" | "local_error" | "unknown";
         /**
          * @description The broad class of an API error. It determines the HTTP status.
          * @enum {string}
@@ -3182,6 +3247,15 @@ export interface components {
         ManifestCode: {
             code: components["schemas"]["Secret"];
         };
+        /** @description The form that a browser posts to GitHub to create an App. */
+        ManifestForm: {
+            /** @description Where GitHub sends the browser afterwards. */
+            callback_url: string;
+            /** @description The value of the field `manifest`. */
+            manifest: string;
+            /** @description The form's action. The caller adds a `state` to its query. */
+            url: string;
+        };
         /** @description A stored model key's settings, without its secrets. */
         ModelKey: {
             /** @description The gateway's URL, if one was set. */
@@ -3191,6 +3265,8 @@ export interface components {
             header?: string | null;
             /** @description The names of the extra headers, including the secret ones. */
             header_names: string[];
+            /** @description The word before the key in that header, if one was set. */
+            prefix?: string | null;
             scope: components["schemas"]["ModelScope"];
             /** @description The URL that the key is sent to. */
             url: string;
@@ -4309,12 +4385,19 @@ export interface components {
         Token: {
             /** Format: date-time */
             created_at: string;
+            /** @description In a list: whether this is the token of the request. */
+            current: boolean;
             /**
              * Format: date-time
              * @description Absent if the token never expires.
              */
             expires_at?: string | null;
             kind: components["schemas"]["TokenKind"];
+            /**
+             * @description In a list: whether the token of the request was made with this one, as a browser's is with
+             *     the terminal's that ran `berth open`.
+             */
+            made_current: boolean;
             name: string;
             token?: components["schemas"]["Secret"] | null;
             token_id: string;
@@ -4607,11 +4690,22 @@ export interface operations {
     export_audit: {
         parameters: {
             query?: {
-                since?: string | null;
+                since?: string;
                 /** @description The id of the last entry that the caller has. */
-                after?: string | null;
+                after?: string;
+                /** @description Only the entries before the one with this id. With `latest`, this gives the next page. */
+                before?: string;
                 /** @description Whether to return the latest 100 entries instead, newest first. */
                 latest?: boolean;
+                /** @description Only the requests of the user with this id or address. */
+                user?: string;
+                /**
+                 * @description Only the entries with all of these words, in any letter case, in `summary`, `action`,
+                 *     `path`, `via` or `detail`.
+                 */
+                search?: string;
+                /** @description Only the requests that were refused or failed. */
+                failed?: boolean;
             };
             header?: never;
             path?: never;
@@ -5025,7 +5119,10 @@ export interface operations {
     };
     connect_git: {
         parameters: {
-            query?: never;
+            query?: {
+                /** @description The URL of a repository on the host, on which the token is tried first. */
+                repository?: string | null;
+            };
             header?: never;
             path: {
                 host: string;
@@ -5133,6 +5230,36 @@ export interface operations {
                     [name: string]: unknown;
                 };
                 content?: never;
+            };
+            /** @description An error. */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ErrorBody"];
+                };
+            };
+        };
+    };
+    begin_link: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path: {
+                host: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["AuthorisationRequest"];
+                };
             };
             /** @description An error. */
             default: {
@@ -6826,6 +6953,47 @@ export interface operations {
                     [name: string]: unknown;
                 };
                 content?: never;
+            };
+            /** @description An error. */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ErrorBody"];
+                };
+            };
+        };
+    };
+    show_manifest: {
+        parameters: {
+            query?: {
+                /** @description The organisation that will own the App. The default is the user's own account. */
+                org?: string;
+                /** @description The name to suggest for the App. */
+                name?: string;
+                /** @description Whether only the App's owner, or the members of `org`, may authorise it. */
+                private?: boolean;
+                /** @description A URL of this server that GitHub can reach. The App then sends its events there. */
+                webhook?: string;
+                /** @description Whether GitHub sends the browser back to the console, and not to `berth github`. */
+                console?: boolean;
+            };
+            header?: never;
+            path: {
+                host: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ManifestForm"];
+                };
             };
             /** @description An error. */
             default: {
