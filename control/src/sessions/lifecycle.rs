@@ -204,7 +204,7 @@ impl Progress {
             (_, Event::Archived) => self.end(Archived),
             (_, Event::SettingsChanged { .. }) => {}
             (_, Event::Message { .. } | Event::Export { .. }) if self.is_debugging => {
-                return Err(self.has_failed());
+                return Err(self.failed_error());
             }
             (_, Event::Suspended { .. } | Event::Failed(_)) if self.is_debugging => {
                 self.end(Failed)
@@ -233,7 +233,7 @@ impl Progress {
             (state, Event::Export { id, export }) if state != Failed || self.has_begun => {
                 self.start_export(*id, *export)
             }
-            (Failed, _) => return Err(self.has_failed()),
+            (Failed, _) => return Err(self.failed_error()),
             (_, Event::Failed(Failure { code, message })) => {
                 self.end(Failed);
                 self.error = Some(message.clone());
@@ -487,7 +487,7 @@ impl Progress {
         self.is_yielding = false;
     }
 
-    fn has_failed(&self) -> ControlError {
+    fn failed_error(&self) -> ControlError {
         let cause = self.error.as_deref().unwrap_or_default();
         ControlError::new(ErrorCode::SessionFailed, format!("the session has failed: {cause}"))
     }

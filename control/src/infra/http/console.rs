@@ -95,7 +95,8 @@ pub(crate) fn router<S: Clone + Send + Sync + 'static>(previews: &str) -> axum::
         }
     }
     if let Some(&(name, content)) = FILES.iter().find(|(name, _)| *name == PAGE) {
-        let handler = async move |headers: HeaderMap| allow_forms(serve(&headers, name, content));
+        let policy = policy.replace("form-action 'none'", "form-action 'self' https:");
+        let handler = async move |headers: HeaderMap| serve(&headers, name, content, &policy);
         router = router.route(GITHUB_FORM_PATH, get(handler));
     }
     router
@@ -104,13 +105,3 @@ pub(crate) fn router<S: Clone + Send + Sync + 'static>(previews: &str) -> axum::
 /// GitHub creates an App only from a form that the browser posts to it. The console loads this page
 /// just for that, so that no other page may send a form anywhere.
 const GITHUB_FORM_PATH: &str = "/settings/github/create";
-
-fn allow_forms(mut response: Response) -> Response {
-    let headers = response.headers_mut();
-    let policy = headers.get(CONTENT_SECURITY_POLICY).and_then(|policy| policy.to_str().ok());
-    let policy = policy.map(|it| it.replace("form-action 'none'", "form-action 'self' https:"));
-    if let Some(policy) = policy.and_then(|policy| policy.parse().ok()) {
-        headers.insert(CONTENT_SECURITY_POLICY, policy);
-    }
-    response
-}

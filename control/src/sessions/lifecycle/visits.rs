@@ -27,7 +27,7 @@ impl Progress {
                 self.state = State::Queued;
                 self.is_debugging = true;
             }
-            (false, _) => return Err(self.has_failed()),
+            (false, _) => return Err(self.failed_error()),
             (true, true) => return Err(self.not_allowed()),
         }
         self.is_woken = true;
