@@ -84,7 +84,7 @@ mod tests {
     #[test]
     fn a_setting_is_refused_only_where_nothing_could_enforce_it() {
         let refused = |isolation, spec: &EnvironmentSpec| {
-            unsupported_setting(isolation, spec, false).map(|(setting, ..)| setting)
+            unsupported_setting(isolation, spec, false).map(|(_, setting, _)| setting)
         };
         let open = EnvironmentSpec { network: NetworkLevel::Full, ..Default::default() };
         let closed = EnvironmentSpec { network: NetworkLevel::None, ..open.clone() };

@@ -216,7 +216,7 @@ impl Store {
                 Report::Start { turn } => log.start_turn(turn).await?,
                 // A runner that does not ask would miss the changes. Its next claim has them.
                 Report::Event(Event::TurnStarted { turn }) => {
-                    if log.session.progress.changes.attached.contains(&turn) {
+                    if log.session.progress.queue.attached.contains(&turn) {
                         let message = "the runner is too old to take attachments. Upgrade it";
                         let failure = Failure::new(ErrorCode::AttachmentFailed, message);
                         log.append(Event::Failed(failure)).await?;

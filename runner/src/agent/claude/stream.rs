@@ -10,7 +10,6 @@ use berth_protocol::event::{Event, TurnOutcome};
 use berth_protocol::session::{Answer, Prompt};
 use berth_protocol::{Binary, ErrorCode, Failure, attachment};
 use bytes::Bytes;
-use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::sync::oneshot;
 
@@ -364,7 +363,10 @@ impl Conversation {
                 None => text(&block["content"]),
             };
             let parts = block["content"].as_array().into_iter().flatten();
-            let images = parts.filter_map(|part| Binary::deserialize(&part["source"]["data"]).ok());
+            let decode = |part: &Value| {
+                serde_json::from_value::<Binary>(part["source"]["data"].clone()).ok()
+            };
+            let images = parts.filter_map(decode);
             let images = images.map(|image| image.0).take(attachment::MAX_COUNT).collect();
             self.images.insert(text(&block["tool_use_id"]), images);
             self.events.push_back(Event::ToolResult {
