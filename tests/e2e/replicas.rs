@@ -67,7 +67,7 @@ fn replicas_conform_and_lose_nothing_when_one_of_them_or_a_store_fails() {
             bed.postgres(r#"psql -h 127.0.0.1 -U berth postgres -Atc "SELECT link FROM leases""#);
         assert!(dialled.contains("http://127.0.0.1:700"), "{dialled}");
         bed.berth(&format!("token revoke {}", made["token_id"].as_str().unwrap())).ok();
-        echoes.into_iter().for_each(|echo| echo.is_cut_with("revoked"));
+        echoes.into_iter().for_each(|echo| echo.expect_cut("revoked"));
 
         // The turn goes on, and ends, only after `begin_fault`.
         let assert_turn_survives = |name: &str, begin_fault: &dyn Fn(), end_fault: &dyn Fn()| {

@@ -33,7 +33,7 @@ impl Echo {
 
     /// Waits for the command to end, with its stdin still open.
     #[track_caller]
-    pub(crate) fn is_cut_with(mut self, cause: &str) {
+    pub(crate) fn expect_cut(mut self, cause: &str) {
         let _stdin = self.0.stdin.take();
         Output::wait(self.0).fails_with(cause);
     }
@@ -117,7 +117,7 @@ fn a_failed_setup_is_looked_into_and_nothing_done_there_is_kept() {
         let retried = bed.berth(&format!("session retry {id}"));
         assert!(retried.stdout.starts_with("whole\n"), "{retried:?}");
         assert!(retried.stdout.contains("No such file"), "{retried:?}");
-        echo.is_cut_with("sandbox has stopped");
+        echo.expect_cut("sandbox has stopped");
     });
 }
 

@@ -12,7 +12,7 @@ use console::style;
 use serde_json::json;
 
 use crate::commands::turn::turn_failure;
-use crate::output::{self, Format, sanitize};
+use crate::output::{Format, sanitize};
 use crate::view::{Update, Verbosity, View};
 
 /// Shows the conversation, and sends the user's lines. Returns when the session ends, when the user

@@ -102,6 +102,7 @@ const OTHER_ACTIONS: [Action; 17] = [
 
 /// What a runner has reported, and the server may not have stored yet.
 #[derive(Debug)]
+#[expect(clippy::large_enum_variant, reason = "nearly every report is an event")]
 enum Report {
     Started(u32),
     Checkpoint(Trigger),
