@@ -1,9 +1,18 @@
 // The page of one session: its header, its conversation, and a pane beside that.
+import { SearchX } from "lucide-react";
+import { useEffect, useRef } from "react";
 import { Group, Panel, Separator } from "react-resizable-panels";
+import { Link } from "wouter";
+import { hasCode } from "../api/client";
 import { useGet } from "../api/queries";
+import { placed } from "../sessions/groups";
+import { useWatching } from "../sessions/notifications";
+import { overview } from "../sessions/overview";
+import { takeFocus } from "../shell/focus";
 import { useTitle } from "../shell/title";
 import { useStored } from "../storage";
-import { Loaded, OnDemand } from "../ui/layout";
+import { Code, ErrorMessage } from "../ui/error";
+import { Empty, Loaded, OnDemand, Page } from "../ui/layout";
 import { useCurrentUser } from "../user";
 import { useArrangement } from "./arrangement";
 import { Conversation } from "./conversation/conversation";
@@ -22,12 +31,19 @@ function Workbench({ named, ...props }: SessionProps & { named?: string }) {
   const isSplit = pane && showsConversation;
   const minSize = isSplit ? MIN_WIDTH : 0;
   useTitle(props.session.title);
+  const paneElement = useRef<HTMLElement>(null);
+  useEffect(() => {
+    const element = paneElement.current;
+    if (!named) takeFocus(document.querySelector(".session-panel"));
+    else if (!element?.contains(document.activeElement)) element?.focus();
+  }, [named, pane]);
   return (
     <div className="session">
       <header className="session-bar">
         <Header {...props} />
         <PaneTabs arrangement={arrangement} />
       </header>
+      {!showsConversation && <ErrorMessage error={props.log.error} />}
       <Group
         className="session-panels"
         defaultLayout={isSplit ? { conversation: 100 - share, pane: share } : undefined}
@@ -47,7 +63,12 @@ function Workbench({ named, ...props }: SessionProps & { named?: string }) {
         {isSplit && <Separator className="session-separator" aria-label="Width of the pane" />}
         {pane && (
           <Panel id="pane" minSize={minSize}>
-            <section className="session-panel" aria-label={pane.title} tabIndex={-1}>
+            <section
+              className="session-panel"
+              aria-label={pane.title}
+              tabIndex={-1}
+              ref={paneElement}
+            >
               <OnDemand key={pane.name}>
                 <pane.Content {...props} />
               </OnDemand>
@@ -59,15 +80,50 @@ function Workbench({ named, ...props }: SessionProps & { named?: string }) {
   );
 }
 
+/** A component of its own, so that other sessions' changes do not render the conversation. */
+function Presence({ session, isMine, refetch }: SessionProps & { refetch: () => unknown }) {
+  const { session_id: id } = session;
+  useWatching(id, isMine);
+  // A new title is no event in the log.
+  const listed = placed(overview.useValue().data).find((one) => one.session.session_id === id);
+  const isRenamed = !!listed && listed.session.title !== session.title;
+  useEffect(() => void (isRenamed && refetch()), [isRenamed, refetch]);
+  return null;
+}
+
+const Gone = () => (
+  <Page title="Session not found">
+    <Empty
+      icon={SearchX}
+      action={
+        <Link className="button" href="/sessions">
+          Go to your sessions
+        </Link>
+      }
+    >
+      It has been deleted, or its owner does not share it. <Code code="session_not_found" />
+    </Empty>
+  </Page>
+);
+
 export function SessionPage({ id, pane }: { id: string; pane?: string }) {
   const record = useGet("/v1/sessions/{id}", { path: { id } });
   const log = useLog(id, record.refetch);
   const me = useCurrentUser();
+  const { data: session, error, refetch } = record;
+  if ([error, log.error].some((one) => hasCode(one, "session_not_found"))) return <Gone />;
+  if (!session) {
+    return (
+      <div className="page-body">
+        <Loaded from={record}>{() => null}</Loaded>
+      </div>
+    );
+  }
+  const props = { session, log, isMine: session.owner_id === me.user_id };
   return (
-    <Loaded from={record}>
-      {(session) => (
-        <Workbench {...{ session, log }} isMine={session.owner_id === me.user_id} named={pane} />
-      )}
-    </Loaded>
+    <>
+      <Workbench {...props} named={pane} />
+      <Presence {...props} refetch={refetch} />
+    </>
   );
 }

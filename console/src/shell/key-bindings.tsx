@@ -17,6 +17,8 @@ export function useKeyBindings() {
       // A browser that fills in a form sends events with no key.
       if (!(target instanceof Element) || !event.key) return;
       if (event.defaultPrevented || event.isComposing || target.closest(OVERLAY)) return;
+      // A dialog takes the focus a moment after it opens.
+      if (document.querySelector(".dialog[data-open]")) return;
       const name = nameOf(event);
       const isTyping = target.matches(TAKES_TEXT) || (target as HTMLElement).isContentEditable;
       if (isTyping && !name.startsWith("mod+")) return;

@@ -2,6 +2,8 @@
 import { lazy } from "react";
 import { Link, Route, Switch } from "wouter";
 import { SessionPage } from "../session/page";
+import { SessionList } from "../sessions/list/page";
+import { NewTask } from "../sessions/new-task/page";
 import { Empty, Page } from "../ui/layout";
 
 const Approve = lazy(() => import("../sign-in/approve"));
@@ -14,6 +16,8 @@ const Usage = lazy(() => import("../usage/routes"));
 
 export const Routes = () => (
   <Switch>
+    <Route path="/" component={NewTask} />
+    <Route path="/sessions" component={SessionList} />
     <Route path="/sessions/:id/:pane?">
       {({ id, pane }) => <SessionPage key={id} id={id} pane={pane} />}
     </Route>
@@ -27,7 +31,7 @@ export const Routes = () => (
     <Route>
       <Page title="Page not found">
         <Empty>
-          Go to <Link href="/">your sessions</Link>.
+          Go to <Link href="/sessions">your sessions</Link>.
         </Empty>
       </Page>
     </Route>

@@ -1,9 +1,13 @@
 // The sidebar: ways to start and find sessions, the live list, and the other sections.
-import { List, type LucideIcon, PanelLeft, SquarePen } from "lucide-react";
+import { List, type LucideIcon, PanelLeft, Search, SquarePen } from "lucide-react";
 import { Link, useLocation } from "wouter";
+import { LiveList } from "../sessions/live-list";
 import { Button } from "../ui/button";
+import { Keys } from "./key-bindings";
 import { drawer, useSidebar } from "./layout";
+import { overlay } from "./overlay";
 import { useSections } from "./sections";
+import { UserMenu } from "./user-menu";
 
 function Item({ title, href, icon: Icon }: { title: string; href: string; icon: LucideIcon }) {
   const [path] = useLocation();
@@ -16,7 +20,7 @@ function Item({ title, href, icon: Icon }: { title: string; href: string; icon: 
 }
 
 export function Sidebar() {
-  const { toggle } = useSidebar();
+  const { toggle, coversPage } = useSidebar();
   return (
     <aside
       className="sidebar"
@@ -27,18 +31,28 @@ export function Sidebar() {
         <span className="brand">
           <img src="/assets/icon.svg" alt="" width={20} height={20} /> berth
         </span>
-        <Button kind="ghost" icon={PanelLeft} label="Hide the sidebar" onClick={toggle} />
+        <Button
+          kind="ghost"
+          icon={PanelLeft}
+          label="Hide the sidebar"
+          autoFocus={coversPage}
+          onClick={toggle}
+        />
       </div>
       <nav className="sidebar-links" aria-label="Tasks">
         <Item title="New task" href="/" icon={SquarePen} />
+        <button className="sidebar-item" aria-label="Search" onClick={() => overlay.set("palette")}>
+          <Search aria-hidden /> Search <Keys keys="mod+k" />
+        </button>
         <Item title="Sessions" href="/sessions" icon={List} />
       </nav>
-      <div className="sidebar-sessions" />
+      <LiveList />
       <nav className="sidebar-links sidebar-sections" aria-label="Sections">
         {useSections().map(({ title, href, icon }) => (
           <Item key={href} {...{ title, href, icon }} />
         ))}
       </nav>
+      <UserMenu />
     </aside>
   );
 }

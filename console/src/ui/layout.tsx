@@ -4,6 +4,7 @@ import { ChevronRight, type LucideIcon } from "lucide-react";
 import { type ReactNode, Suspense, useId } from "react";
 import { Link } from "wouter";
 import { words } from "../format";
+import { takeFocus } from "../shell/focus";
 import { useTitle } from "../shell/title";
 import { ErrorBoundary, ErrorMessage } from "./error";
 
@@ -21,7 +22,7 @@ interface PageProps extends Children {
 export function Page({ title, description, parent, actions, children }: PageProps) {
   useTitle(title);
   return (
-    <div className="page">
+    <div className="page" tabIndex={-1} ref={takeFocus}>
       <div className="page-body">
         <header className="page-header">
           <div>

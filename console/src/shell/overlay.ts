@@ -1,0 +1,4 @@
+// Which of the frame's own dialogs is open.
+import { createStore } from "../ui/store";
+
+export const overlay = createStore<"palette" | "shortcuts" | null>(null);
