@@ -4,7 +4,7 @@ import { useState } from "react";
 import type { Session } from "../api/types";
 import { cost, repositoryName } from "../format";
 import { STATES } from "../sessions/state-icon";
-import { SidebarButton } from "../shell/sidebar-button";
+import { SidebarButton } from "../shell/top-bar";
 import { useCommands } from "../ui/commands";
 import { Dialog } from "../ui/dialog";
 import { Badge } from "../ui/layout";

@@ -63,12 +63,11 @@ export function useMenuItems({ session, isMine }: SessionProps, open: (name: Dia
   const groups: (SessionItem | false)[][] = [
     [
       ...reading,
-      // The menu gives the focus back as it closes, which would end the editing.
       {
         title: "Rename",
         icon: Pencil,
         keys: "f2",
-        run: () => setTimeout(() => setTitle(session.title), 50),
+        run: () => setTitle(session.title),
       },
       session.shared
         ? { title: "Make private", icon: Lock, run: unshare }

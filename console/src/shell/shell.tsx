@@ -12,7 +12,7 @@ import { Routes } from "./routes";
 import "./shell.css";
 import { Shortcuts } from "./shortcuts";
 import { Sidebar } from "./sidebar";
-import { SidebarButton } from "./sidebar-button";
+import { TopBar } from "./top-bar";
 
 /** A component of its own, so that a change in the list of sessions does not render the page. */
 function Background() {
@@ -34,9 +34,7 @@ export function Shell() {
       </a>
       {isShown && <Sidebar />}
       <main id="main" tabIndex={-1} inert={coversPage}>
-        <div className="shell-bar">
-          <SidebarButton />
-        </div>
+        {(!isShown || coversPage) && <TopBar />}
         <div className="shell-page">
           <OnDemand key={path.split("/")[1]}>
             <Routes />

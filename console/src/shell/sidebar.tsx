@@ -41,8 +41,9 @@ export function Sidebar() {
       </div>
       <nav className="sidebar-links" aria-label="Tasks">
         <Item title="New task" href="/" icon={SquarePen} />
-        <button className="sidebar-item" aria-label="Search" onClick={() => overlay.set("palette")}>
-          <Search aria-hidden /> Search <Keys keys="mod+k" />
+        <button className="sidebar-item" onClick={() => overlay.set("palette")}>
+          <Search aria-hidden /> Search
+<span aria-hidden><Keys keys="mod+k" /></span>
         </button>
         <Item title="Sessions" href="/sessions" icon={List} />
       </nav>

@@ -34,7 +34,7 @@ function Row({ session, selection }: { session: Session; selection: Selection })
     session.pull_request && `#${session.pull_request.split("/").at(-1)}`,
     session.background_jobs && "Background jobs",
     session.usage.cost_usd && cost(session.usage.cost_usd),
-    session.waiting && `Waiting: ${session.waiting}`,
+    session.waiting && `Waiting: ${session.waiting.split(". ")[0]}`,
   ];
   return (
     <>

@@ -1,4 +1,5 @@
 // The home page, where a task is described and started.
+import { History } from "lucide-react";
 import { useLocation } from "wouter";
 import { ApiError, postOnce } from "../../api/client";
 import { queryClient, useGet } from "../../api/queries";
@@ -133,11 +134,11 @@ function Composer({ environments }: { environments: Environment[] }) {
           </div>
           {recent.length > 0 && (
             <div className="task-recent" role="group" aria-label="Recent repositories">
-              Recent
               {recent.slice(0, 4).map((name) => (
                 <Button
                   key={name}
                   kind="ghost"
+icon={History}
                   small
                   aria-pressed={name === values["repositories[0]"]}
                   onClick={() => form.set("repositories[0]", name)}
