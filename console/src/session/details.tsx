@@ -35,6 +35,7 @@ export function Details({ session, isMine }: SessionProps) {
     Owner: `${session.owner}${session.shared ? ", who shares it with the team" : ""}`,
     Environment: link(`/environments/${session.environment_id}`, session.environment),
     Agent: session.agent === "claude" ? "Claude" : "Shell",
+    Model: session.model,
     Upload: session.upload?.name,
     Repositories: links(session.repositories, repositoryName),
     Branch: hasCheckout(session) && copyable(session.branch, "the branch's name"),

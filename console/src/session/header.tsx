@@ -22,14 +22,12 @@ export function Header(props: SessionProps) {
   const [opened, open] = useState<DialogName>();
   const groups: SessionItem[][] = useMenuItems(props, open);
   useCommands(
-    groups
-      .flat()
-      .map((item) => ({
-        title: item.title,
-        group: "This session",
-        keys: item.keys,
-        run: () => runItem(item),
-      })),
+    groups.flat().map((item) => ({
+      title: item.title,
+      group: "This session",
+      keys: item.keys,
+      run: () => runItem(item),
+    })),
   );
   const dialog = opened && DIALOGS[opened];
   const close = () => open(undefined);

@@ -10,9 +10,10 @@ import { useWatching } from "../sessions/notifications";
 import { overview } from "../sessions/overview";
 import { takeFocus } from "../shell/focus";
 import { useTitle } from "../shell/title";
+import { SidebarButton } from "../shell/top-bar";
 import { useStored } from "../storage";
 import { Code, ErrorMessage } from "../ui/error";
-import { Empty, Loaded, OnDemand, Page } from "../ui/layout";
+import { type Children, Empty, Loaded, OnDemand, Page } from "../ui/layout";
 import { useCurrentUser } from "../user";
 import { useArrangement } from "./arrangement";
 import { Conversation } from "./conversation/conversation";
@@ -91,6 +92,18 @@ function Presence({ session, isMine, refetch }: SessionProps & { refetch: () => 
   return null;
 }
 
+/** The page while there is no session to show. */
+const Frame = ({ children }: Children) => (
+  <div className="session">
+    <header className="session-bar">
+      <div className="session-header">
+        <SidebarButton />
+      </div>
+    </header>
+    <div className="session-panels">{children}</div>
+  </div>
+);
+
 const Gone = () => (
   <Page title="Session not found">
     <Empty
@@ -111,12 +124,19 @@ export function SessionPage({ id, pane }: { id: string; pane?: string }) {
   const log = useLog(id, record.refetch);
   const me = useCurrentUser();
   const { data: session, error, refetch } = record;
-  if ([error, log.error].some((one) => hasCode(one, "session_not_found"))) return <Gone />;
+  if ([error, log.error].some((one) => hasCode(one, "session_not_found")))
+    return (
+      <Frame>
+        <Gone />
+      </Frame>
+    );
   if (!session) {
     return (
-      <div className="page-body">
-        <Loaded from={record}>{() => null}</Loaded>
-      </div>
+      <Frame>
+        <div className="page-body">
+          <Loaded from={record}>{() => null}</Loaded>
+        </div>
+      </Frame>
     );
   }
   const props = { session, log, isMine: session.owner_id === me.user_id };

@@ -43,7 +43,7 @@ export function PaneTabs({ arrangement }: { arrangement: Arrangement }) {
   };
   return (
     <div className={hasRoom ? "session-tabs" : "session-tabs own-row"}>
-      <nav aria-label="Panes">
+      <nav aria-label="Panes" className={panes.length > 2 ? "crowded" : undefined}>
         {!hasRoom && tab()}
         {panes.map(tab)}
       </nav>

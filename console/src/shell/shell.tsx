@@ -34,7 +34,7 @@ export function Shell() {
       </a>
       {isShown && <Sidebar />}
       <main id="main" tabIndex={-1} inert={coversPage}>
-        {(!isShown || coversPage) && <TopBar />}
+        {(!isShown || coversPage) && !path.startsWith("/sessions/") && <TopBar />}
         <div className="shell-page">
           <OnDemand key={path.split("/")[1]}>
             <Routes />

@@ -43,7 +43,9 @@ export function Sidebar() {
         <Item title="New task" href="/" icon={SquarePen} />
         <button className="sidebar-item" onClick={() => overlay.set("palette")}>
           <Search aria-hidden /> Search
-<span aria-hidden><Keys keys="mod+k" /></span>
+          <span className="sidebar-keys" aria-hidden>
+            <Keys keys="mod+k" />
+          </span>
         </button>
         <Item title="Sessions" href="/sessions" icon={List} />
       </nav>

@@ -28,7 +28,7 @@ export function FilterBar({ filters, change, clear, sessions, isReturn, onLeaveD
     return (
       <select
         aria-label={label}
-        className={value ? "is-set" : undefined}
+        className={value ? "select is-set" : "select"}
         value={value}
         onChange={(event) => change({ [name]: event.target.value })}
       >

@@ -138,7 +138,7 @@ function Composer({ environments }: { environments: Environment[] }) {
                 <Button
                   key={name}
                   kind="ghost"
-icon={History}
+                  icon={History}
                   small
                   aria-pressed={name === values["repositories[0]"]}
                   onClick={() => form.set("repositories[0]", name)}
@@ -159,7 +159,7 @@ icon={History}
 export function NewTask() {
   useTitle("New task");
   return (
-    <div className="page" tabIndex={-1} ref={takeFocus}>
+    <div className="page new-task-page" tabIndex={-1} ref={takeFocus}>
       <div className="page-body new-task">
         <h1>What should the agent do?</h1>
         <Loaded from={useGet("/v1/environments")}>

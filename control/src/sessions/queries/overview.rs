@@ -39,7 +39,13 @@ impl ListChanges {
 
     pub(super) fn observe(&mut self, event: &Event) {
         self.news = News::of(event).or(self.news);
-        self.has_new_text |= matches!(event, Event::Message { .. } | Event::PullRequest { .. });
+        self.has_new_text |= matches!(
+            event,
+            Event::Message { .. }
+                | Event::MessageEdited { .. }
+                | Event::MessageWithdrawn { .. }
+                | Event::PullRequest { .. }
+        );
     }
 }
 

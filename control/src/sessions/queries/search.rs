@@ -73,12 +73,16 @@ impl Store {
         let mut rows = query.bind(id.as_str()).fetch(&self.reader);
         let (mut prompts, mut bytes) = (BTreeMap::new(), 0);
         while let Some(Json(stored)) = rows.try_next().await? {
-            if let Event::Message { turn, mut text, .. } = stored.event {
-                if bytes > MAX_PROMPTS_BYTES {
-                    text = text[..text.floor_char_boundary(PROMPT_START_BYTES)].into();
+            match stored.event {
+                Event::Message { turn, mut text, .. } | Event::MessageEdited { turn, mut text } => {
+                    if bytes > MAX_PROMPTS_BYTES {
+                        text = text[..text.floor_char_boundary(PROMPT_START_BYTES)].into();
+                    }
+                    bytes += text.len();
+                    prompts.insert(turn, text);
                 }
-                bytes += text.len();
-                prompts.insert(turn, text);
+                Event::MessageWithdrawn { turn } => drop(prompts.remove(&turn)),
+                _ => {}
             }
         }
         Ok(prompts.into_iter().collect())

@@ -130,6 +130,16 @@ async fn text_that_is_gone_leaves_the_index(site: Site) {
         site.store.rename_session(&id, title.into()).await.unwrap();
         assert_eq!(site.find("heron").await.len(), hits);
     }
+    site.store.send_message(&id, "puffin".into(), None).await.unwrap();
+    for (event, hits) in [
+        (Event::MessageEdited { turn: 2, text: "gannet".into() }, [0, 1]),
+        (Event::MessageWithdrawn { turn: 2 }, [0, 0]),
+    ] {
+        let mut log = site.store.lock_session(&id).await.unwrap();
+        log.append(event).await.unwrap();
+        log.commit().await.unwrap();
+        assert_eq!([site.find("puffin").await.len(), site.find("gannet").await.len()], hits);
+    }
     site.store.delete_session(&id).await.unwrap();
     assert_eq!(site.find("walrus").await, [kept]);
     site.purge().await;
