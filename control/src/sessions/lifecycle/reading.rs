@@ -52,7 +52,7 @@ impl Progress {
 
     /// Whether the session has failed, though it may have a sandbox for an export.
     pub(crate) fn has_failed(&self) -> bool {
-        self.ending.as_ref().map_or(self.state, |ending| ending.state) == State::Failed
+        self.ending.as_ref().map_or(self.shown_state(), |ending| ending.state) == State::Failed
     }
 
     /// Whether an export would be answered by a sandbox that the session has anyway.

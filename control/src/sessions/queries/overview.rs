@@ -175,7 +175,7 @@ fn summary(SummaryRow { unseen, changed_at, session }: SummaryRow) -> SessionSum
         pull_request: session.pull_requests().next().map(|(_, url)| url),
         session_id: session.id,
         title: session.title,
-        state: session.progress.state,
+        state: session.progress.shown_state(),
         repositories: session.plan.repositories,
         environment: session.plan.environment.name,
         routine_id: session.plan.routine,
