@@ -72,6 +72,27 @@ export interface paths {
         patch?: never;
         trace?: never;
     };
+    "/v1/attachments/{digest}": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        get?: never;
+        /**
+         * Uploads a file to attach to a message.
+         * @description The body is the file, of up to 100 MiB. For a day, a message or a new session can name it in
+         *     `attachments`.
+         */
+        put: operations["upload_attachment"];
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
     "/v1/audit": {
         parameters: {
             query?: never;
@@ -823,6 +844,40 @@ export interface paths {
         patch?: never;
         trace?: never;
     };
+    "/v1/overview": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /** Groups the caller's sessions by what they need from the caller. */
+        get: operations["show_overview"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/v1/overview/seen": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        get?: never;
+        put?: never;
+        /** Records that the caller has seen how their sessions' latest turns ended. */
+        post: operations["mark_seen"];
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
     "/v1/routines": {
         parameters: {
             query?: never;
@@ -1085,10 +1140,30 @@ export interface paths {
         get?: never;
         put?: never;
         /**
-         * Renews the lease, and waits up to a sixth of its period for the user's next events or a change
-         *     of policy.
+         * Renews the lease, and waits up to a sixth of its period for the user's next events, a change
+         *     of policy, or a request for a link.
          */
         post: operations["read_inbox"];
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/v1/runner/leases/{session}/{epoch}/link": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /**
+         * Takes the link that a runner dials when its inbox asks for one. It is a WebSocket that carries
+         *     HTTP/2, on which the server opens the session's streams.
+         */
+        get: operations["accept_link"];
+        put?: never;
+        post?: never;
         delete?: never;
         options?: never;
         head?: never;
@@ -1141,7 +1216,7 @@ export interface paths {
         };
         get?: never;
         put?: never;
-        /** Stores events and egress decisions. */
+        /** Stores events and egress decisions. The answer has a body if the batch started a turn. */
         post: operations["report"];
         delete?: never;
         options?: never;
@@ -1198,6 +1273,23 @@ export interface paths {
         post?: never;
         /** Says that the runner has stopped, and ends its leases. */
         delete: operations["leave"];
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/v1/schedules/preview": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        get?: never;
+        put?: never;
+        /** Lists the next five times at which a routine with this schedule would be due. Nothing is stored. */
+        post: operations["preview_schedule"];
+        delete?: never;
         options?: never;
         head?: never;
         patch?: never;
@@ -1306,6 +1398,23 @@ export interface paths {
          * @description If storing takes over 50 seconds, the answer comes first, and has `archived` in `becomes`.
          */
         post: operations["archive_session"];
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/v1/sessions/{id}/attachments/{digest}": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /** Downloads an attachment of one of the session's messages, or an image that a tool returned. */
+        get: operations["download_attachment"];
+        put?: never;
+        post?: never;
         delete?: never;
         options?: never;
         head?: never;
@@ -1501,6 +1610,57 @@ export interface paths {
         patch?: never;
         trace?: never;
     };
+    "/v1/sessions/{id}/fs/archive": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /** Downloads a folder from the session's sandbox, as a tar archive. Only the session's owner may. */
+        get: operations["archive_folder"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/v1/sessions/{id}/fs/file": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /** Downloads a file from the session's sandbox. Only the session's owner may. */
+        get: operations["read_file"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/v1/sessions/{id}/fs/list": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /** Lists a folder in the session's sandbox. Only the session's owner may. */
+        get: operations["list_folder"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
     "/v1/sessions/{id}/history": {
         parameters: {
             query?: never;
@@ -1545,10 +1705,93 @@ export interface paths {
             path?: never;
             cookie?: never;
         };
-        get?: never;
+        /**
+         * Lists the `message` events of up to 200 turns, with their latest text and without `stdin`.
+         *     Withdrawn messages are left out.
+         */
+        get: operations["list_messages"];
         put?: never;
         /** Sends a message. Its turn starts when the turns before it have finished. */
         post: operations["send_message"];
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/v1/sessions/{id}/messages/{turn}": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        get?: never;
+        put?: never;
+        post?: never;
+        /** Withdraws a message whose turn has not started. If this succeeds, the agent never gets it. */
+        delete: operations["withdraw_message"];
+        options?: never;
+        head?: never;
+        /**
+         * Replaces the text of a message whose turn has not started. If this succeeds, the agent never
+         *     gets the earlier text.
+         */
+        patch: operations["edit_message"];
+        trace?: never;
+    };
+    "/v1/sessions/{id}/ports": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /**
+         * Lists the TCP ports on which a session listens, with their previews.
+         * @description It never wakes the session. A user who is not its owner gets the ports that are shared.
+         */
+        get: operations["list_ports"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/v1/sessions/{id}/ports/{port}/shared": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        get?: never;
+        /** Lets every user open the preview of a port. */
+        put: operations["share_preview"];
+        post?: never;
+        /** Makes the preview of a port private again, and closes other users' connections to it. */
+        delete: operations["unshare_preview"];
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/v1/sessions/{id}/ports/{port}/tickets": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        get?: never;
+        put?: never;
+        /**
+         * Makes a link that lets one browser into the preview of a port.
+         * @description The browser stays in for up to seven days, and only while the caller's token is valid.
+         */
+        post: operations["create_preview_ticket"];
         delete?: never;
         options?: never;
         head?: never;
@@ -1601,6 +1844,23 @@ export interface paths {
         patch?: never;
         trace?: never;
     };
+    "/v1/sessions/{id}/settings": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        get?: never;
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        /** Changes the model or the permission mode, for the turns that have not started. */
+        patch: operations["change_session_settings"];
+        trace?: never;
+    };
     "/v1/sessions/{id}/shared": {
         parameters: {
             query?: never;
@@ -1614,6 +1874,28 @@ export interface paths {
         post?: never;
         /** Makes the session private again, and ends the streams of those who were reading it. */
         delete: operations["unshare_session"];
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/v1/sessions/{id}/stream": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /**
+         * Opens a stream into a session.
+         * @description It is a WebSocket, and only for the session's owner. The client sends a `StreamRequest` as JSON
+         *     text, and waits for the `StreamMessage` `open`. After that, binary messages are the stream's
+         *     bytes, and each side sends `end` when it has no more.
+         */
+        get: operations["open_stream"];
+        put?: never;
+        post?: never;
+        delete?: never;
         options?: never;
         head?: never;
         patch?: never;
@@ -1971,6 +2253,23 @@ export interface paths {
         patch: operations["patch_limits"];
         trace?: never;
     };
+    "/v1/variables/parse": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        get?: never;
+        put?: never;
+        /** Returns the variables in a file, as `--env-file` reads them. Nothing is stored. */
+        post: operations["parse_variables"];
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
     "/v1/webhooks": {
         parameters: {
             query?: never;
@@ -2039,6 +2338,13 @@ export interface components {
          * @enum {string}
          */
         AgentKind: "claude" | "shell";
+        /** @description The settings of the claude agent that can change between turns. An omitted one stays as it is. */
+        AgentSettings: {
+            /** @description A model's name or alias. `default` is the model that Claude Code chooses. */
+            model?: string | null;
+            /** @description Claude Code's permission mode. */
+            permission_mode?: string | null;
+        };
         /** @description What a session may still spend on the model. */
         Allowance: {
             /** @description The error message that the agent gets once the amount is spent. */
@@ -2065,6 +2371,11 @@ export interface components {
         /** @description Why a request failed. */
         ApiError: {
             code: components["schemas"]["ErrorCode"];
+            /**
+             * @description The path of the request's field that was refused, such as `allow[2]` or
+             *     `budget.max_cost_usd`. Absent if the error is not about one field.
+             */
+            field?: string;
             /**
              * @description What failed, why, and what to do next. The wording can change, so programs should use
              *     `code`.
@@ -2110,6 +2421,22 @@ export interface components {
             /** @description The session's page in the console. */
             url: string;
         };
+        /** @description A file whose content is stored under its digest, by `PUT /v1/attachments/{digest}`. */
+        Attachment: {
+            /**
+             * Format: int64
+             * @description The file's size.
+             */
+            bytes: number;
+            digest: components["schemas"]["Digest"];
+            /** @description The file's name, without a folder. */
+            name: string;
+        };
+        /**
+         * @description What a session needs from its owner.
+         * @enum {string}
+         */
+        Attention: "needs_input" | "failed" | "finished" | "working" | "none";
         /** @description One setting that a request changed. */
         AuditChange: {
             from: unknown;
@@ -2349,6 +2676,22 @@ export interface components {
             /** @description The stored model keys that this user may replace. */
             model_keys: components["schemas"]["ModelKey"][];
         };
+        /**
+         * @description Unpacks a tar archive in the sandbox. The client sends frames, and the guest answers with
+         *     the last frame.
+         */
+        CopyIn: {
+            layout: components["schemas"]["Layout"];
+            path: components["schemas"]["FilePath"];
+        };
+        /** @description Sends a file, link or folder as a tar archive, in frames. */
+        CopyOut: {
+            /** @description If `path` is a link, whether to send what it points to. */
+            follow_link?: boolean;
+            /** @description Whether to add up the files' sizes first, for a progress bar. */
+            measure?: boolean;
+            path: components["schemas"]["FilePath"];
+        };
         /** @description A new user and their first token. The token is not shown again. */
         CreatedUser: {
             token: components["schemas"]["Secret"];
@@ -2425,6 +2768,29 @@ export interface components {
          */
         DependentKind: "api" | "browser" | "link" | "routine_token" | "pool_secret";
         Digest: string;
+        /** @description The settings that the team's ceilings can lower, as they apply to one environment. */
+        Effective: {
+            /** @description The rules of `allow` that no ceiling overrides. */
+            allow: components["schemas"]["HostRule"][];
+            allow_model_fetch: boolean;
+            /**
+             * @description Whether the environment may name its own hosts, in `allow` or in a credential. If it may
+             *     not, its credentials are not used.
+             */
+            allows_custom_hosts: boolean;
+            ceilings: components["schemas"]["Ceilings"];
+            /** Format: double */
+            cpus: number;
+            /** Format: int64 */
+            disk_bytes?: number | null;
+            /** Format: int64 */
+            memory_bytes: number;
+            network: components["schemas"]["NetworkLevel"];
+            /** @description Why a setting does not apply as it was saved, by the setting's name. */
+            reasons: {
+                [key: string]: string;
+            };
+        };
         /** @description One decision of the proxy, on a tunnelled connection or on an inspected request. */
         EgressRecord: {
             decision: components["schemas"]["Decision"];
@@ -2445,6 +2811,7 @@ export interface components {
             created_at: string;
             /** @description Whether the caller's sessions use this environment when they name none. */
             default: boolean;
+            effective?: components["schemas"]["Effective"] | null;
             id: components["schemas"]["EnvironmentId"];
             owner_id: components["schemas"]["UserId"];
             used_by?: components["schemas"]["UsedBy"] | null;
@@ -2619,6 +2986,7 @@ export interface components {
          *     - `invalid_session_state`: The session's state, or its kind, does not allow this request.
          *     - `session_queue_full`: Too many messages or exports are waiting in the session. Try again when one is done.
          *     - `turn_not_current`: The turn does not exist, or is waiting behind another turn.
+         *     - `message_not_queued`: The message cannot be edited or withdrawn: its turn has started, it was withdrawn, or no person sent it.
          *     - `prompt_not_open`: The agent's prompt has already been answered or withdrawn.
          *     - `no_checkpoint`: The session has no checkpoint for this turn.
          *     - `nothing_to_export`: The session has no such repository, conversation or files to export.
@@ -2628,10 +2996,26 @@ export interface components {
          *     - `pull_request_unreadable`: The repository can be read, but the pull request cannot.
          *     - `branch_not_allowed`: A session cannot push to this branch or pull request.
          *     - `pull_request_failed`: The git host did not open the pull request.
+         *     - `attachment_not_found`: The session has no attachment with this digest.
          *     - `upload_missing`: The request names an upload that was never stored, or has expired.
          *     - `upload_corrupt`: The upload was cut short, or does not match its digest. Send it again.
          *     - `upload_expired`: The session's upload has been deleted, so the session cannot be retried.
          *     - `server_stopping`: The server began to shut down during the request.
+         *     - `upgrade_required`: The request is not a WebSocket upgrade, usually because a proxy removed its headers.
+         *     - `session_not_running`: The session has no sandbox at the moment, and this request does not wake it.
+         *     - `tunnel_unavailable`: The server has no connection to the session's sandbox, and could not get one.
+         *     - `runner_too_old`: The session's runner is too old for this request.
+         *     - `stream_limit_reached`: The session or the user has too many open streams.
+         *     - `stream_cut`: The connection to the session was lost. Opening another may work.
+         *     - `port_not_listening`: Nothing in the sandbox accepts connections on this port.
+         *     - `file_not_found`: The file or folder does not exist.
+         *     - `copy_failed`: A file could not be read, listed or written. The message names it.
+         *     - `preview_not_found`: There is no such preview, or it is private to another user.
+         *     - `previews_not_set_up`: The server has no domain for previews.
+         *     - `command_not_found`: The command is not installed in the session, or is not in its `PATH`.
+         *     - `command_not_executable`: The command is in the session, but cannot be run.
+         *     - `shell_not_found`: The session has no such shell, or the shell has ended.
+         *     - `shell_limit_reached`: The session has as many shells as it may.
          *     - `stale_lease`: The runner's lease on the session has ended.
          *     - `pool_not_found`: There is no such pool.
          *     - `pool_secret_not_found`: The pool has no such secret.
@@ -2704,6 +3088,7 @@ export interface components {
          *     - `runner_failed`: The runner failed for a reason of its own, such as a full disk.
          *     - `interrupted`: The turn was interrupted while it ran.
          *     - `interrupted_before_start`: The turn was interrupted before it started.
+         *     - `message_withdrawn`: The message was withdrawn before its turn started.
          *     - `command_failed`: The shell command exited with a status other than 0.
          *     - `agent_failed`: The agent reported an error, or exited during the turn.
          *     - `model_key_refused`: The model API refused the stored key.
@@ -2713,6 +3098,7 @@ export interface components {
          *     - `push_failed`: The turn's work could not be committed and pushed.
          *     - `checkpoint_failed`: The session's files could not be stored.
          *     - `events_refused`: The session's events could not be stored.
+         *     - `attachment_failed`: A message's attachments could not be put in the session, so the agent did not get it.
          *     - `export_failed`: A diff, bundle or conversation could not be read from the session.
          *     - `egress_denied`: The environment's network rules do not allow a connection or request.
          *     - `server_unreachable`: The command could not connect to the server.
@@ -2743,7 +3129,7 @@ export interface components {
          *     - `unknown`: A failure that berth 0.1.0 stored. It had no codes.
          * @enum {string}
          */
-        ErrorCode: "invalid_request" | "unauthenticated" | "forbidden" | "not_found" | "conflict" | "too_large" | "rate_limited" | "server_disk_full" | "internal_error" | "route_not_found" | "method_not_allowed" | "invalid_json" | "unknown_server_name" | "version_conflict" | "session_archived" | "session_not_found" | "session_failed" | "session_stopping" | "invalid_session_state" | "session_queue_full" | "turn_not_current" | "prompt_not_open" | "no_checkpoint" | "nothing_to_export" | "idempotency_key_reused" | "model_key_missing" | "repository_unreadable" | "pull_request_unreadable" | "branch_not_allowed" | "pull_request_failed" | "upload_missing" | "upload_corrupt" | "upload_expired" | "server_stopping" | "stale_lease" | "pool_not_found" | "pool_secret_not_found" | "order_not_found" | "order_already_used" | "session_not_queued" | "unsupported_isolation" | "server_too_old" | "layer_not_found" | "environment_not_found" | "environment_archived" | "environment_in_use" | "ceiling_exceeded" | "image_not_found" | "credential_not_found" | "name_taken" | "owner_role_required" | "session_read_only" | "user_not_found" | "user_disabled" | "user_has_tokens" | "first_owner_protected" | "token_not_found" | "token_chain_too_long" | "git_token_refused" | "connection_not_found" | "routine_not_found" | "routine_paused" | "run_in_progress" | "session_deleted" | "sender_not_allowed" | "webhook_not_found" | "webhook_failed" | "invalid_signature" | "cannot_push" | "pull_request_not_found" | "pull_request_not_open" | "pull_request_exists" | "auto_fix_off" | "github_app_not_found" | "github_app_failed" | "github_not_found" | "github_forbidden" | "github_rate_limited" | "github_unavailable" | "cost_limit_reached" | "daily_cost_limit_reached" | "concurrency_limit_reached" | "run_limit_reached" | "attempt_limit_reached" | "time_limit_reached" | "log_limit_reached" | "prompt_limit_reached" | "layer_limit_reached" | "queue_timeout" | "start_timeout" | "runner_lost" | "pool_deleted" | "wrong_isolation" | "image_failed" | "checkout_failed" | "setup_script_failed" | "snapshot_failed" | "start_script_failed" | "resume_failed" | "agent_not_found" | "agent_start_failed" | "settings_refused" | "sandbox_failed" | "runner_failed" | "interrupted" | "interrupted_before_start" | "command_failed" | "agent_failed" | "model_key_refused" | "out_of_memory" | "sandbox_limit_reached" | "sandbox_stopped" | "push_failed" | "checkpoint_failed" | "events_refused" | "export_failed" | "egress_denied" | "server_unreachable" | "unexpected_response" | "invalid_arguments" | "file_unreadable" | "invalid_file" | "file_exists" | "not_signed_in" | "browser_flow_failed" | "cancelled" | "ambiguous_session" | "not_a_git_checkout" | "git_failed" | "uncommitted_changes" | "wrong_repository" | "branch_conflict" | "server_failed" | "server_running" | "listen_failed" | "service_failed" | "host_check_failed" | "backup_failed" | "restore_failed" | "migration_failed" | "spawn_failed" | "local_error" | "unknown";
+        ErrorCode: "invalid_request" | "unauthenticated" | "forbidden" | "not_found" | "conflict" | "too_large" | "rate_limited" | "server_disk_full" | "internal_error" | "route_not_found" | "method_not_allowed" | "invalid_json" | "unknown_server_name" | "version_conflict" | "session_archived" | "session_not_found" | "session_failed" | "session_stopping" | "invalid_session_state" | "session_queue_full" | "turn_not_current" | "message_not_queued" | "prompt_not_open" | "no_checkpoint" | "nothing_to_export" | "idempotency_key_reused" | "model_key_missing" | "repository_unreadable" | "pull_request_unreadable" | "branch_not_allowed" | "pull_request_failed" | "attachment_not_found" | "upload_missing" | "upload_corrupt" | "upload_expired" | "server_stopping" | "upgrade_required" | "session_not_running" | "tunnel_unavailable" | "runner_too_old" | "stream_limit_reached" | "stream_cut" | "port_not_listening" | "file_not_found" | "copy_failed" | "preview_not_found" | "previews_not_set_up" | "command_not_found" | "command_not_executable" | "shell_not_found" | "shell_limit_reached" | "stale_lease" | "pool_not_found" | "pool_secret_not_found" | "order_not_found" | "order_already_used" | "session_not_queued" | "unsupported_isolation" | "server_too_old" | "layer_not_found" | "environment_not_found" | "environment_archived" | "environment_in_use" | "ceiling_exceeded" | "image_not_found" | "credential_not_found" | "name_taken" | "owner_role_required" | "session_read_only" | "user_not_found" | "user_disabled" | "user_has_tokens" | "first_owner_protected" | "token_not_found" | "token_chain_too_long" | "git_token_refused" | "connection_not_found" | "routine_not_found" | "routine_paused" | "run_in_progress" | "session_deleted" | "sender_not_allowed" | "webhook_not_found" | "webhook_failed" | "invalid_signature" | "cannot_push" | "pull_request_not_found" | "pull_request_not_open" | "pull_request_exists" | "auto_fix_off" | "github_app_not_found" | "github_app_failed" | "github_not_found" | "github_forbidden" | "github_rate_limited" | "github_unavailable" | "cost_limit_reached" | "daily_cost_limit_reached" | "concurrency_limit_reached" | "run_limit_reached" | "attempt_limit_reached" | "time_limit_reached" | "log_limit_reached" | "prompt_limit_reached" | "layer_limit_reached" | "queue_timeout" | "start_timeout" | "runner_lost" | "pool_deleted" | "wrong_isolation" | "image_failed" | "checkout_failed" | "setup_script_failed" | "snapshot_failed" | "start_script_failed" | "resume_failed" | "agent_not_found" | "agent_start_failed" | "settings_refused" | "sandbox_failed" | "runner_failed" | "interrupted" | "interrupted_before_start" | "message_withdrawn" | "command_failed" | "agent_failed" | "model_key_refused" | "out_of_memory" | "sandbox_limit_reached" | "sandbox_stopped" | "push_failed" | "checkpoint_failed" | "events_refused" | "attachment_failed" | "export_failed" | "egress_denied" | "server_unreachable" | "unexpected_response" | "invalid_arguments" | "file_unreadable" | "invalid_file" | "file_exists" | "not_signed_in" | "browser_flow_failed" | "cancelled" | "ambiguous_session" | "not_a_git_checkout" | "git_failed" | "uncommitted_changes" | "wrong_repository" | "branch_conflict" | "server_failed" | "server_running" | "listen_failed" | "service_failed" | "host_check_failed" | "backup_failed" | "restore_failed" | "migration_failed" | "spawn_failed" | "local_error" | "unknown";
         /**
          * @description The broad class of an API error. It determines the HTTP status.
          * @enum {string}
@@ -2754,13 +3140,31 @@ export interface components {
          *     know.
          */
         Event: {
+            /** @description The files that came with the text. */
+            attachments?: components["schemas"]["Attachment"][];
             origin?: components["schemas"]["Origin"] | null;
+            settings?: components["schemas"]["AgentSettings"] | null;
             stdin?: components["schemas"]["Binary"] | null;
             text: string;
             /** Format: int32 */
             turn: number;
             /** @enum {string} */
             type: "message";
+        } | {
+            text: string;
+            /** Format: int32 */
+            turn: number;
+            /** @enum {string} */
+            type: "message_edited";
+        } | {
+            /** Format: int32 */
+            turn: number;
+            /** @enum {string} */
+            type: "message_withdrawn";
+        } | {
+            settings: components["schemas"]["AgentSettings"];
+            /** @enum {string} */
+            type: "settings_changed";
         } | {
             /**
              * Format: int32
@@ -2794,6 +3198,14 @@ export interface components {
             /** @enum {string} */
             type: "export";
         } | {
+            /**
+             * @description Whether the sandbox is the one that a failed setup script left. Nothing done there is
+             *     stored, and the session stays `failed`.
+             */
+            failed_setup?: boolean;
+            /** @enum {string} */
+            type: "woken";
+        } | {
             reason: string;
             /** @enum {string} */
             type: "waiting";
@@ -2823,6 +3235,11 @@ export interface components {
             type: "suspended";
         } | {
             from: components["schemas"]["SessionId"];
+            /**
+             * Format: int64
+             * @description The number of the last event of `from` that is part of this session's history.
+             */
+            last_event?: number | null;
             /** Format: int32 */
             turn?: number | null;
             /** @enum {string} */
@@ -2874,6 +3291,17 @@ export interface components {
             /** @enum {string} */
             type: "step_finished";
         }) | {
+            /** @enum {string} */
+            type: "failed_setup_kept";
+        } | {
+            /** @enum {string} */
+            type: "ready";
+        } | {
+            /** @description Up to 20 of them. A folder stands for files that were removed from it. */
+            paths: string[];
+            /** @enum {string} */
+            type: "files_changed";
+        } | {
             /** Format: int32 */
             turn: number;
             /** @enum {string} */
@@ -2884,13 +3312,25 @@ export interface components {
             /** @enum {string} */
             type: "output";
         } | {
+            text: string;
+            /** @enum {string} */
+            type: "thinking";
+        } | {
+            permission_mode: string;
+            /** @enum {string} */
+            type: "mode_changed";
+        } | {
             id: string;
             input: unknown;
+            /** @description For a subagent's call, the `id` of the call that started the subagent. */
+            parent?: string | null;
             tool: string;
             /** @enum {string} */
             type: "tool_use";
         } | {
             id: string;
+            /** @description The images that the tool returned, such as a screenshot. */
+            images?: components["schemas"]["Attachment"][];
             is_error: boolean;
             text: string;
             /** @enum {string} */
@@ -2902,6 +3342,9 @@ export interface components {
             request_id: string;
             /** @enum {string} */
             type: "prompt_withdrawn";
+        } | {
+            /** @enum {string} */
+            type: "checkpointing";
         } | {
             /** Format: int64 */
             bytes: number;
@@ -2968,6 +3411,26 @@ export interface components {
             /** @enum {string} */
             type: "unknown";
         };
+        /** @description A command to run. It is hung up if its stream ends first. */
+        Exec: {
+            /**
+             * @description The program and its arguments. If it is empty, the user's shell runs.
+             * @default []
+             */
+            argv: string[];
+            /**
+             * @description The working directory. A relative one starts in the agent's.
+             * @default null
+             */
+            directory: string | null;
+            /**
+             * @description Whether the client sends input.
+             * @default false
+             */
+            stdin: boolean;
+            /** @default null */
+            terminal: components["schemas"]["Terminal"] | null;
+        };
         /** @description What to export from a session's files. */
         Export: {
             /** @enum {string} */
@@ -3002,11 +3465,31 @@ export interface components {
             polled: boolean;
             repository: components["schemas"]["Repository"];
         };
+        /** @description One entry of a folder. */
+        FileEntry: {
+            kind: components["schemas"]["FileKind"];
+            link?: components["schemas"]["FilePath"] | null;
+            /** Format: date-time */
+            modified_at?: string | null;
+            /** @description A byte that is not UTF-8 appears as U+0000 and two hexadecimal digits. */
+            name: components["schemas"]["FilePath"];
+            /**
+             * Format: int64
+             * @description In bytes.
+             */
+            size: number;
+        };
         /**
          * @description Whether a change can be shown line by line.
          * @enum {string}
          */
         FileFormat: "text" | "binary" | "too_large";
+        /**
+         * @description What a folder's entry is. A link has the kind of what it points to.
+         * @enum {string}
+         */
+        FileKind: "folder" | "file" | "other";
+        FilePath: string;
         /** @description A file before or after the session's work. */
         FileVersion: {
             /** Format: int64 */
@@ -3163,6 +3646,12 @@ export interface components {
             event: number;
             /**
              * Format: int64
+             * @description How many times the server has asked the runner to dial the session's link. A runner that has
+             *     no tunnel leaves it out.
+             */
+            link_requests?: number | null;
+            /**
+             * Format: int64
              * @description Changes when the session's network policy does.
              */
             policy_version: number;
@@ -3186,6 +3675,11 @@ export interface components {
          * @enum {string}
          */
         Isolation: "process" | "container" | "microvm" | "sidecar";
+        /** @description A shell to join. It keeps running when its stream ends. */
+        JoinShell: {
+            shell: components["schemas"]["ShellChoice"];
+            size?: components["schemas"]["TerminalSize"];
+        };
         /** @description The result of replacing the key that encrypts stored secrets. */
         KeyRotation: {
             /** @description The first eight digits of the new key's SHA-256. */
@@ -3202,6 +3696,11 @@ export interface components {
             bytes: number;
             digest: components["schemas"]["Digest"];
         };
+        /** @description What a tar archive holds, and so how its entries are named. */
+        Layout: {
+            /** @description One file, link or folder. Every entry starts with this name. */
+            named: components["schemas"]["FilePath"];
+        } | "contents" | "archive";
         /** @description A runner's right to run a session. */
         Lease: {
             /**
@@ -3231,6 +3730,22 @@ export interface components {
              */
             max_sessions: number | null;
         };
+        /** @description Sends a listing as JSON, in frames. */
+        ListFiles: {
+            path: components["schemas"]["FilePath"];
+        };
+        /** @description The contents of a folder in a sandbox. */
+        Listing: {
+            /** @description Folders first, then by name. At most 5,000. */
+            entries: components["schemas"]["FileEntry"][];
+            /** @description The folder's absolute path, with links resolved. */
+            path: components["schemas"]["FilePath"];
+            /**
+             * Format: int64
+             * @description How many entries the folder has.
+             */
+            total: number;
+        };
         /** @description The pod or instance that was started for one work order. */
         Machine: {
             order_id: string;
@@ -3255,6 +3770,16 @@ export interface components {
             manifest: string;
             /** @description The form's action. The caller adds a `state` to its query. */
             url: string;
+        };
+        /**
+         * @description Which of a session's texts a search matched.
+         * @enum {string}
+         */
+        MatchSource: "title" | "prompt" | "repository" | "branch" | "pull_request" | "id";
+        /** @description A change to a message whose turn has not started. */
+        MessageEdit: {
+            /** @description The text that replaces the message's own. */
+            text: string;
         };
         /** @description A stored model key's settings, without its secrets. */
         ModelKey: {
@@ -3325,6 +3850,12 @@ export interface components {
         NetworkLevel: "none" | "trusted" | "full" | "custom";
         /** @description A message to send to a session. */
         NewMessage: {
+            /** @description Up to 20 files for the agent, each uploaded with `PUT /v1/attachments/{digest}`. */
+            attachments?: components["schemas"]["Attachment"][];
+            /** @description The model for this turn and those after it. */
+            model?: string | null;
+            /** @description The permission mode for this turn and those after it. */
+            permission_mode?: string | null;
             stdin?: components["schemas"]["Binary"] | null;
             text: string;
         };
@@ -3333,11 +3864,18 @@ export interface components {
             isolation?: components["schemas"]["Isolation"] | null;
             name: string;
         };
+        /** @description A request for a [`PreviewTicket`]. */
+        NewPreviewTicket: {
+            /** @description The path and query to open. The default is `/`. */
+            path?: string | null;
+        };
         /** @description A request to create a session. */
         NewSession: {
             agent?: components["schemas"]["AgentKind"] | null;
             /** @description Claude Code permission rules to approve, in addition to its shell, file and search tools. */
             allowed_tools?: string[];
+            /** @description Up to 20 files for the agent, each uploaded with `PUT /v1/attachments/{digest}`. */
+            attachments?: components["schemas"]["Attachment"][];
             auto_fix?: components["schemas"]["AutoFix"] | null;
             /**
              * @description An existing branch of the first repository to continue, instead of creating one. It cannot
@@ -3495,6 +4033,13 @@ export interface components {
             /** @description The orders whose machines the orchestrator should remove. */
             order_ids: string[];
         };
+        /** @description The caller's sessions, apart from archived ones and builds. */
+        Overview: {
+            /** @description The groups that have a session, the most urgent first. */
+            groups: components["schemas"]["SessionGroup"][];
+            /** @description Changes whenever `groups` does. */
+            version: string;
+        };
         /**
          * @description A partial update. Each key other than `add`, `remove` and `expected` names a setting and gives
          *     its new value.
@@ -3517,7 +4062,7 @@ export interface components {
         };
         /**
          * @description What a session runs. It is fixed when the session is created. Only the network policy follows
-         *     later edits to the environment.
+         *     later edits to the environment. The model and the permission mode follow the session's events.
          */
         Plan: {
             agent: components["schemas"]["AgentKind"];
@@ -3711,6 +4256,22 @@ export interface components {
             pool_secret: components["schemas"]["Secret"];
             secret_id: components["schemas"]["SecretId"];
         };
+        /** @description A TCP port of a session. */
+        Port: {
+            /** Format: int32 */
+            port: number;
+            /** @description The name of the program that listens, if it is known. */
+            process?: string | null;
+            /** @description Whether every user may open the preview. */
+            shared: boolean;
+            /** @description The preview's address. Null if the server needs `--preview-domain` and has none. */
+            url: string | null;
+        };
+        /** @description A way into a preview for one browser. */
+        PreviewTicket: {
+            /** @description It works once, within a minute. */
+            url: string;
+        };
         /** @description A model's prices, in US dollars per million tokens. */
         Price: {
             /** Format: double */
@@ -3806,6 +4367,15 @@ export interface components {
             session_id: components["schemas"]["SessionId"];
             spawn: components["schemas"]["SpawnState"];
         };
+        /** @description Sends a file's size and bytes, in frames. */
+        ReadFile: {
+            /**
+             * Format: int64
+             * @description The most bytes to send.
+             */
+            limit?: number | null;
+            path: components["schemas"]["FilePath"];
+        };
         /** @description The values to enter in a repository's webhook settings. The secret is not shown again. */
         Receiver: {
             secret: components["schemas"]["Secret"];
@@ -3813,6 +4383,11 @@ export interface components {
         };
         /** @description A host that was denied to an environment's sessions, and that an `allow` rule would permit. */
         RefusedHost: {
+            /**
+             * @description Whether the caller may add the rule. That takes the right to change the environment, and
+             *     ceilings that permit it.
+             */
+            can_allow: boolean;
             /**
              * Format: int64
              * @description How many times the host was denied.
@@ -3865,6 +4440,15 @@ export interface components {
             egress: components["schemas"]["EgressRecord"];
         } | {
             usage: components["schemas"]["ModelUsage"];
+        } | {
+            /**
+             * @description A request to start this turn. The server stores `turn_started` and answers with a
+             *     `TurnStart`, unless the message was withdrawn.
+             */
+            start: {
+                /** Format: int32 */
+                turn: number;
+            };
         } | {
             /**
              * @description A checkpoint whose layers are uploaded. With `turn`, it has the files at the end of that
@@ -4081,9 +4665,35 @@ export interface components {
          * @enum {string}
          */
         RunStatus: "running" | "succeeded" | "failed" | "skipped" | "cancelled";
+        /** @description The settings of a routine that say when it is due. */
+        ScheduleSpec: {
+            at?: string[];
+            cron: string[];
+            timezone: string;
+        };
+        /** @description A text in which a search found some of its words. */
+        SearchMatch: {
+            /** @description The text, or an excerpt of a prompt, split where the words start and end. */
+            parts: components["schemas"]["TextPart"][];
+            source: components["schemas"]["MatchSource"];
+            /**
+             * Format: int32
+             * @description The turn of a prompt.
+             */
+            turn?: number | null;
+        };
         /** @description A key or token. */
         Secret: string;
         SecretId: string;
+        /** @description Which sessions' results the caller has seen. */
+        Seen: {
+            session_id?: components["schemas"]["SessionId"] | null;
+            /**
+             * Format: date-time
+             * @description The latest `changed_at` that the caller has seen. Later results stay unseen.
+             */
+            through?: string | null;
+        };
         /** @description The receipt for a stored message. */
         Sent: {
             /**
@@ -4112,6 +4722,8 @@ export interface components {
             /** @description The branch that the session works on. */
             branch: string;
             budget: components["schemas"]["Budget"];
+            /** @description Whether the session has failed with messages that a retry would run. */
+            can_retry: boolean;
             /** @description Why the latest checkpoint could not be stored. */
             checkpoint_error?: string | null;
             code?: components["schemas"]["ErrorCode"] | null;
@@ -4128,14 +4740,22 @@ export interface components {
             /** @description Why the session failed. */
             error?: string | null;
             forked_from?: components["schemas"]["SessionId"] | null;
+            /** @description Whether the session has run a turn or is a fork. Only then can it be forked or unarchived. */
+            has_begun: boolean;
             /**
              * Format: int64
              * @description The number of the newest event.
              */
             last_event: number;
+            /** @description In the results of a search, where its words were found. */
+            matches?: components["schemas"]["SearchMatch"][];
+            /** @description The model of the next turn, if one was chosen. */
+            model: string | null;
             /** @description The owner's email address. */
             owner: string;
             owner_id: components["schemas"]["UserId"];
+            /** @description The permission mode of the next turn. The shell agent has none. */
+            permission_mode: string | null;
             /** @description The prompts that are waiting for an answer. */
             prompts: components["schemas"]["Prompt"][];
             /** @description The first of `pull_requests`. */
@@ -4145,6 +4765,8 @@ export interface components {
              *     repository.
              */
             pull_requests: string[];
+            /** @description The turns whose messages are waiting to start. */
+            queued_turns: number[];
             /** @description The branch, tag or commit that the session started from, if one was chosen. */
             ref?: string | null;
             repositories: components["schemas"]["Repository"][];
@@ -4170,7 +4792,36 @@ export interface components {
             /** @description Why the session is still queued. */
             waiting?: string | null;
         };
+        /** @description The sessions that need the same thing. */
+        SessionGroup: {
+            attention: components["schemas"]["Attention"];
+            /** @description The sessions that changed last, the latest first. */
+            sessions: components["schemas"]["SessionSummary"][];
+            /**
+             * Format: int64
+             * @description How many sessions the group has, including those that are not listed.
+             */
+            total: number;
+        };
         SessionId: string;
+        /** @description A session in an overview. */
+        SessionSummary: {
+            /**
+             * Format: date-time
+             * @description When the session last began or ended a turn, or needed something else.
+             */
+            changed_at: string;
+            /** @description The environment's name. */
+            environment: string;
+            pull_request?: string | null;
+            repositories: components["schemas"]["Repository"][];
+            routine_id?: components["schemas"]["RoutineId"] | null;
+            session_id: components["schemas"]["SessionId"];
+            state: components["schemas"]["State"];
+            title: string;
+            /** @description Whether a turn has ended since the owner last looked. */
+            unseen: boolean;
+        };
         /** @description A short-lived token that identifies a session. */
         SessionToken: {
             /** Format: int64 */
@@ -4188,6 +4839,21 @@ export interface components {
             /** @description The setting's field name in the API. */
             name: string;
             to: unknown;
+        };
+        /** @description Which shell to join. */
+        ShellChoice: "unattended" | "new" | {
+            /** Format: int32 */
+            number: number;
+        } | {
+            /** @description The shell that the client was in. Numbers are used again, so `key` must match too. */
+            resume: {
+                /** Format: int32 */
+                key: number;
+                /** Format: int32 */
+                number: number;
+                /** Format: int64 */
+                position?: number | null;
+            };
         };
         /** @description The ways to sign in other than with a token. */
         SignInOptions: {
@@ -4352,6 +5018,72 @@ export interface components {
             time: string;
         };
         /**
+         * @description A text message on a stream's WebSocket, after the request. Binary messages are the stream's
+         *     bytes.
+         */
+        StreamMessage: {
+            message: string;
+            /** @enum {string} */
+            type: "waiting";
+        } | {
+            /** @enum {string} */
+            type: "open";
+        } | {
+            /** @enum {string} */
+            type: "end";
+        } | {
+            error: components["schemas"]["ApiError"];
+            /** @enum {string} */
+            type: "error";
+        } | {
+            /** @enum {string} */
+            type: "unknown";
+        };
+        /** @description What a stream is for. It is the client's first message on the WebSocket, as JSON text. */
+        StreamRequest: {
+            /** @enum {string} */
+            kind: "connect";
+            /** Format: int32 */
+            port: number;
+        } | {
+            /** @enum {string} */
+            kind: "preview";
+            /** Format: int32 */
+            port: number;
+        } | {
+            /** @enum {string} */
+            kind: "ports";
+        } | (components["schemas"]["CopyIn"] & {
+            /** @enum {string} */
+            kind: "copy_in";
+        }) | (components["schemas"]["CopyOut"] & {
+            /** @enum {string} */
+            kind: "copy_out";
+        }) | (components["schemas"]["ListFiles"] & {
+            /** @enum {string} */
+            kind: "list_files";
+        }) | (components["schemas"]["ReadFile"] & {
+            /** @enum {string} */
+            kind: "read_file";
+        }) | (components["schemas"]["Exec"] & {
+            /** @enum {string} */
+            kind: "exec";
+        }) | (components["schemas"]["JoinShell"] & {
+            /** @enum {string} */
+            kind: "shell";
+        }) | {
+            /** @enum {string} */
+            kind: "shells";
+        } | {
+            /** @enum {string} */
+            kind: "end_shell";
+            /** Format: int32 */
+            number: number;
+        } | {
+            /** @enum {string} */
+            kind: "ssh";
+        };
+        /**
          * @description The format of a webhook's body.
          * @enum {string}
          */
@@ -4380,6 +5112,34 @@ export interface components {
              * @default null
              */
             version: number | null;
+        };
+        /** @description A terminal for a command. */
+        Terminal: {
+            /**
+             * @description The client's `TERM`. It is used only if the image knows it.
+             * @default
+             */
+            name: string;
+            /**
+             * @default {
+             *       "columns": 0,
+             *       "rows": 0
+             *     }
+             */
+            size: components["schemas"]["TerminalSize"];
+        };
+        /** @description A terminal's size in characters. */
+        TerminalSize: {
+            /** Format: int32 */
+            columns: number;
+            /** Format: int32 */
+            rows: number;
+        };
+        /** @description A part of a text that a search matched. */
+        TextPart: {
+            /** @description Whether this part is one of the words. */
+            is_match: boolean;
+            text: string;
         };
         /** @description A token that authenticates a user. */
         Token: {
@@ -4435,6 +5195,12 @@ export interface components {
             total_cost_usd?: number | null;
             /** Format: int32 */
             turn: number;
+        };
+        /** @description What a turn starts with. Its message can no longer change. */
+        TurnStart: {
+            settings: components["schemas"]["AgentSettings"];
+            /** @description The message's text, if it was edited. */
+            text?: string | null;
         };
         /**
          * @description A git bundle that was sent to `/v1/uploads`. Its first ref is a commit with the uncommitted
@@ -4549,6 +5315,10 @@ export interface components {
             role?: components["schemas"]["Role"] | null;
         };
         UserId: string;
+        /** @description A file with one `KEY=value` on each line. */
+        VariablesFile: {
+            text: string;
+        };
         /** @description A stored webhook. */
         Webhook: components["schemas"]["WebhookSettings"] & {
             /** @description Why the last delivery failed. */
@@ -4675,6 +5445,38 @@ export interface operations {
                 content: {
                     "application/json": Record<string, unknown>;
                 };
+            };
+            /** @description An error. */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ErrorBody"];
+                };
+            };
+        };
+    };
+    upload_attachment: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path: {
+                digest: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: {
+            content: {
+                "application/octet-stream": unknown;
+            };
+        };
+        responses: {
+            204: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content?: never;
             };
             /** @description An error. */
             default: {
@@ -7332,6 +8134,72 @@ export interface operations {
             };
         };
     };
+    show_overview: {
+        parameters: {
+            query?: {
+                /** @description How many sessions of each group to list. The default is 50, and at most 1,000 are listed. */
+                limit?: number | null;
+                /**
+                 * @description The `version` that the caller has. While that is current, the answer waits for a change, for
+                 *     up to a sixth of the lease period.
+                 */
+                version?: string | null;
+            };
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Overview"];
+                };
+            };
+            /** @description An error. */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ErrorBody"];
+                };
+            };
+        };
+    };
+    mark_seen: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody: {
+            content: {
+                "application/json": components["schemas"]["Seen"];
+            };
+        };
+        responses: {
+            204: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content?: never;
+            };
+            /** @description An error. */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ErrorBody"];
+                };
+            };
+        };
+    };
     list_routines: {
         parameters: {
             query?: never;
@@ -7934,6 +8802,11 @@ export interface operations {
             query?: {
                 /** @description How many runs to list. The default is 20. */
                 limit?: number | null;
+                /**
+                 * @description Lists the runs that are older than this one. Give the last `run_id` of a page to get the
+                 *     next page.
+                 */
+                before?: components["schemas"]["RunId"] | null;
             };
             header?: never;
             path: {
@@ -8370,6 +9243,36 @@ export interface operations {
             };
         };
     };
+    accept_link: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path: {
+                session: string;
+                epoch: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description The WebSocket is open. */
+            101: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content?: never;
+            };
+            /** @description An error. */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ErrorBody"];
+                };
+            };
+        };
+    };
     read_policy: {
         parameters: {
             query?: never;
@@ -8461,6 +9364,8 @@ export interface operations {
                          *     know.
                          */
                         event: {
+                            /** @description The files that came with the text. */
+                            attachments?: components["schemas"]["Attachment"][];
                             origin?: {
                                 pull_request?: {
                                     /**
@@ -8484,12 +9389,28 @@ export interface operations {
                                  */
                                 text?: string | null;
                             } | null;
+                            settings?: components["schemas"]["AgentSettings"] | null;
                             stdin?: components["schemas"]["Binary"] | null;
                             text: string;
                             /** Format: int32 */
                             turn: number;
                             /** @enum {string} */
                             type: "message";
+                        } | {
+                            text: string;
+                            /** Format: int32 */
+                            turn: number;
+                            /** @enum {string} */
+                            type: "message_edited";
+                        } | {
+                            /** Format: int32 */
+                            turn: number;
+                            /** @enum {string} */
+                            type: "message_withdrawn";
+                        } | {
+                            settings: components["schemas"]["AgentSettings"];
+                            /** @enum {string} */
+                            type: "settings_changed";
                         } | {
                             /**
                              * Format: int32
@@ -8523,6 +9444,14 @@ export interface operations {
                             /** @enum {string} */
                             type: "export";
                         } | {
+                            /**
+                             * @description Whether the sandbox is the one that a failed setup script left. Nothing done there is
+                             *     stored, and the session stays `failed`.
+                             */
+                            failed_setup?: boolean;
+                            /** @enum {string} */
+                            type: "woken";
+                        } | {
                             reason: string;
                             /** @enum {string} */
                             type: "waiting";
@@ -8552,6 +9481,11 @@ export interface operations {
                             type: "suspended";
                         } | {
                             from: components["schemas"]["SessionId"];
+                            /**
+                             * Format: int64
+                             * @description The number of the last event of `from` that is part of this session's history.
+                             */
+                            last_event?: number | null;
                             /** Format: int32 */
                             turn?: number | null;
                             /** @enum {string} */
@@ -8603,6 +9537,17 @@ export interface operations {
                             /** @enum {string} */
                             type: "step_finished";
                         }) | {
+                            /** @enum {string} */
+                            type: "failed_setup_kept";
+                        } | {
+                            /** @enum {string} */
+                            type: "ready";
+                        } | {
+                            /** @description Up to 20 of them. A folder stands for files that were removed from it. */
+                            paths: string[];
+                            /** @enum {string} */
+                            type: "files_changed";
+                        } | {
                             /** Format: int32 */
                             turn: number;
                             /** @enum {string} */
@@ -8613,13 +9558,25 @@ export interface operations {
                             /** @enum {string} */
                             type: "output";
                         } | {
+                            text: string;
+                            /** @enum {string} */
+                            type: "thinking";
+                        } | {
+                            permission_mode: string;
+                            /** @enum {string} */
+                            type: "mode_changed";
+                        } | {
                             id: string;
                             input: unknown;
+                            /** @description For a subagent's call, the `id` of the call that started the subagent. */
+                            parent?: string | null;
                             tool: string;
                             /** @enum {string} */
                             type: "tool_use";
                         } | {
                             id: string;
+                            /** @description The images that the tool returned, such as a screenshot. */
+                            images?: components["schemas"]["Attachment"][];
                             is_error: boolean;
                             text: string;
                             /** @enum {string} */
@@ -8631,6 +9588,9 @@ export interface operations {
                             request_id: string;
                             /** @enum {string} */
                             type: "prompt_withdrawn";
+                        } | {
+                            /** @enum {string} */
+                            type: "checkpointing";
                         } | {
                             /** Format: int64 */
                             bytes: number;
@@ -8703,6 +9663,15 @@ export interface operations {
                         usage: components["schemas"]["ModelUsage"];
                     } | {
                         /**
+                         * @description A request to start this turn. The server stores `turn_started` and answers with a
+                         *     `TurnStart`, unless the message was withdrawn.
+                         */
+                        start: {
+                            /** Format: int32 */
+                            turn: number;
+                        };
+                    } | {
+                        /**
                          * @description A checkpoint whose layers are uploaded. With `turn`, it has the files at the end of that
                          *     turn.
                          */
@@ -8719,6 +9688,14 @@ export interface operations {
             };
         };
         responses: {
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["TurnStart"];
+                };
+            };
             204: {
                 headers: {
                     [name: string]: unknown;
@@ -8921,6 +9898,38 @@ export interface operations {
             };
         };
     };
+    preview_schedule: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody: {
+            content: {
+                "application/json": components["schemas"]["ScheduleSpec"];
+            };
+        };
+        responses: {
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": string[];
+                };
+            };
+            /** @description An error. */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ErrorBody"];
+                };
+            };
+        };
+    };
     sign: {
         parameters: {
             query?: never;
@@ -8992,6 +10001,8 @@ export interface operations {
                 needs_input_first?: boolean;
                 /** @description Whether to omit routine runs, prebuilds and image builds. */
                 manual?: boolean;
+                /** @description Whether to list only routine runs. */
+                routine_runs?: boolean;
                 /** @description States, separated by commas. */
                 state?: string | null;
                 /** @description An environment's name or id. */
@@ -9001,10 +10012,15 @@ export interface operations {
                 /** @description The start of the id, such as `session_019b`. */
                 id_prefix?: string | null;
                 /**
-                 * @description Words to search for, ignoring case. Each must be in the title, id, repositories, branch or
-                 *     pull request.
+                 * @description Words or parts of words, ignoring case and accents. Each must be in the title, a prompt, a
+                 *     repository, the branch or a pull request, or be 8 or more characters of the id.
                  */
                 search?: string | null;
+                /**
+                 * @description Lists only sessions that are older than this one. For the next page, give the last session
+                 *     of this page.
+                 */
+                before?: components["schemas"]["SessionId"] | null;
                 /** @description The maximum number of sessions to return. The default is 100. */
                 limit?: number | null;
             };
@@ -9049,6 +10065,8 @@ export interface operations {
                     agent?: components["schemas"]["AgentKind"] | null;
                     /** @description Claude Code permission rules to approve, in addition to its shell, file and search tools. */
                     allowed_tools?: string[];
+                    /** @description Up to 20 files for the agent, each uploaded with `PUT /v1/attachments/{digest}`. */
+                    attachments?: components["schemas"]["Attachment"][];
                     auto_fix?: {
                         /**
                          * @description The bots whose comments and reviews also start a turn.
@@ -9309,6 +10327,37 @@ export interface operations {
                 };
                 content: {
                     "application/json": components["schemas"]["Session"];
+                };
+            };
+            /** @description An error. */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ErrorBody"];
+                };
+            };
+        };
+    };
+    download_attachment: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path: {
+                id: string;
+                digest: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/octet-stream": unknown;
                 };
             };
             /** @description An error. */
@@ -9829,6 +10878,124 @@ export interface operations {
             };
         };
     };
+    archive_folder: {
+        parameters: {
+            query?: {
+                /**
+                 * @description A relative path starts in the agent's folder, which is also the default. A byte that is not
+                 *     UTF-8 is U+0000 and two hexadecimal digits.
+                 */
+                path?: string | null;
+                /** @description With `false`, a session that has no sandbox is not woken or waited for. */
+                wake?: boolean | null;
+            };
+            header?: never;
+            path: {
+                id: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/x-tar": unknown;
+                };
+            };
+            /** @description An error. */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ErrorBody"];
+                };
+            };
+        };
+    };
+    read_file: {
+        parameters: {
+            query?: {
+                /**
+                 * @description A relative path starts in the agent's folder, which is also the default. A byte that is not
+                 *     UTF-8 is U+0000 and two hexadecimal digits.
+                 */
+                path?: string | null;
+                /** @description With `false`, a session that has no sandbox is not woken or waited for. */
+                wake?: boolean | null;
+                /** @description The most bytes to send, from the start of the file. */
+                limit?: number | null;
+            };
+            header?: never;
+            path: {
+                id: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            200: {
+                headers: {
+                    /** @description The size of the whole file. */
+                    "X-Berth-File-Size"?: number;
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/octet-stream": unknown;
+                };
+            };
+            /** @description An error. */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ErrorBody"];
+                };
+            };
+        };
+    };
+    list_folder: {
+        parameters: {
+            query?: {
+                /**
+                 * @description A relative path starts in the agent's folder, which is also the default. A byte that is not
+                 *     UTF-8 is U+0000 and two hexadecimal digits.
+                 */
+                path?: string | null;
+                /** @description With `false`, a session that has no sandbox is not woken or waited for. */
+                wake?: boolean | null;
+            };
+            header?: never;
+            path: {
+                id: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Listing"];
+                };
+            };
+            /** @description An error. */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ErrorBody"];
+                };
+            };
+        };
+    };
     list_history: {
         parameters: {
             query?: {
@@ -9898,6 +11065,41 @@ export interface operations {
             };
         };
     };
+    list_messages: {
+        parameters: {
+            query?: {
+                /** @description The first turn. The default is the session's `current_turn`, or else its last turn. */
+                from?: number | null;
+                /** @description The last turn. */
+                to?: number | null;
+            };
+            header?: never;
+            path: {
+                id: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["StoredEvent"][];
+                };
+            };
+            /** @description An error. */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ErrorBody"];
+                };
+            };
+        };
+    };
     send_message: {
         parameters: {
             query?: never;
@@ -9922,6 +11124,199 @@ export interface operations {
                 };
                 content: {
                     "application/json": components["schemas"]["Sent"];
+                };
+            };
+            /** @description An error. */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ErrorBody"];
+                };
+            };
+        };
+    };
+    withdraw_message: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path: {
+                id: string;
+                turn: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Session"];
+                };
+            };
+            /** @description An error. */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ErrorBody"];
+                };
+            };
+        };
+    };
+    edit_message: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path: {
+                id: string;
+                turn: string;
+            };
+            cookie?: never;
+        };
+        requestBody: {
+            content: {
+                "application/json": components["schemas"]["MessageEdit"];
+            };
+        };
+        responses: {
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Session"];
+                };
+            };
+            /** @description An error. */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ErrorBody"];
+                };
+            };
+        };
+    };
+    list_ports: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path: {
+                id: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Port"][];
+                };
+            };
+            /** @description An error. */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ErrorBody"];
+                };
+            };
+        };
+    };
+    share_preview: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path: {
+                id: string;
+                port: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Port"];
+                };
+            };
+            /** @description An error. */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ErrorBody"];
+                };
+            };
+        };
+    };
+    unshare_preview: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path: {
+                id: string;
+                port: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Port"];
+                };
+            };
+            /** @description An error. */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ErrorBody"];
+                };
+            };
+        };
+    };
+    create_preview_ticket: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path: {
+                id: string;
+                port: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: {
+            content: {
+                "application/json": components["schemas"]["NewPreviewTicket"] | null;
+            };
+        };
+        responses: {
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["PreviewTicket"];
                 };
             };
             /** @description An error. */
@@ -10043,6 +11438,40 @@ export interface operations {
             };
         };
     };
+    change_session_settings: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path: {
+                id: string;
+            };
+            cookie?: never;
+        };
+        requestBody: {
+            content: {
+                "application/json": components["schemas"]["AgentSettings"];
+            };
+        };
+        responses: {
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Session"];
+                };
+            };
+            /** @description An error. */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ErrorBody"];
+                };
+            };
+        };
+    };
     share_session: {
         parameters: {
             query?: never;
@@ -10091,6 +11520,38 @@ export interface operations {
                 content: {
                     "application/json": components["schemas"]["Session"];
                 };
+            };
+            /** @description An error. */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ErrorBody"];
+                };
+            };
+        };
+    };
+    open_stream: {
+        parameters: {
+            query?: {
+                /** @description With `false`, a session that has no sandbox is not woken or waited for. */
+                wake?: boolean | null;
+            };
+            header?: never;
+            path: {
+                id: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description The WebSocket is open. */
+            101: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content?: never;
             };
             /** @description An error. */
             default: {
@@ -10867,6 +12328,40 @@ export interface operations {
                 };
                 content: {
                     "application/json": components["schemas"]["User"];
+                };
+            };
+            /** @description An error. */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ErrorBody"];
+                };
+            };
+        };
+    };
+    parse_variables: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody: {
+            content: {
+                "application/json": components["schemas"]["VariablesFile"];
+            };
+        };
+        responses: {
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": {
+                        [key: string]: string;
+                    };
                 };
             };
             /** @description An error. */
