@@ -221,7 +221,7 @@ fn last_user_text(request: &Value) -> String {
     fn words(content: &Value) -> Option<String> {
         match content {
             Value::String(text) => Some(text.split("<system-reminder>").next()?.trim().to_owned())
-                .filter(|text| !text.is_empty()),
+                .filter(|text| !text.is_empty() && !text.starts_with("[Image: ")),
             Value::Array(blocks) => blocks
                 .iter()
                 .rev()

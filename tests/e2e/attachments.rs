@@ -5,7 +5,7 @@ use berth_protocol::Digest;
 use serde_json::{Value, json};
 
 use crate::api::call;
-use crate::bed::{Remote, use_tool};
+use crate::bed::{MODEL_KEY, Output, Remote, sealed, use_tool};
 use crate::claude::{last_request, with_claude};
 
 /// One red pixel.
@@ -48,8 +48,7 @@ fn attachments_reach_the_agent_and_no_commit_and_a_tools_image_comes_back() {
 
         bed.write("a.png", BASE64_STANDARD.decode(PNG).unwrap());
         let id = &session.session_id;
-        let copy = "cp /workspace/.attachments/*/a.png /tmp/a.png";
-        bed.turn(&format!("send {id} --attach a.png"), &crate::claude::bash(copy)).ok();
+        bed.berth(&format!("cp a.png {id}:/tmp/a.png")).ok();
         bed.send(&session, &use_tool("Read", json!({"file_path": "/tmp/a.png"}))).ok();
         let returned = bed.events(id, "tool_result").pop().unwrap()["images"][0].clone();
         assert_eq!(returned["name"], "image-1.png");
@@ -70,5 +69,17 @@ fn attachments_reach_the_agent_and_no_commit_and_a_tools_image_comes_back() {
         let headers = [("authorization", &*format!("Bearer {member}"))];
         let refusal = call(bed, "POST /v1/sessions", &headers, &request.to_string());
         assert!(refusal.1.contains("upload_missing"), "{refusal:?}");
+    });
+}
+
+#[test]
+fn the_console_attaches_by_paste_and_drop_and_shows_images() {
+    sealed(|bed| {
+        bed.serve("--public-url http://127.0.0.1:7000");
+        bed.import_image();
+        let _runner = bed.sandbox_runner();
+        bed.berth_with_input("model connect", MODEL_KEY).ok();
+        let output = Output::wait(bed.console_script("attachments.js").spawn().unwrap());
+        assert!(output.status == 0, "{}", output.stderr);
     });
 }

@@ -148,6 +148,14 @@ export const api = {
     (await send("get", path, options, "stream")).response,
 };
 
+/** A PUT whose body is a file. It changes nothing that a page shows. */
+export async function putFile(url: Path<"put">, path: object, body: Blob, signal: AbortSignal) {
+  const headers = { "content-type": "application/octet-stream" };
+  const init = { params: { path }, body, bodySerializer: () => body, headers, signal };
+  const { error, response } = await client.request("put", url as never, init as never);
+  if (!response.ok) throw responseError(response.status, error);
+}
+
 /** The idempotency keys of the requests that have not succeeded yet. */
 const pendingKeys = new Map<string, string>();
 

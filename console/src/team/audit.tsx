@@ -3,6 +3,7 @@ import { keepPreviousData, useInfiniteQuery } from "@tanstack/react-query";
 import { Download, ScrollText } from "lucide-react";
 import { Fragment, memo, useState } from "react";
 import { useSearchParams } from "wouter";
+import { saveFile } from "../ui/save-file";
 import { api } from "../api/client";
 import { useGet } from "../api/queries";
 import type { Schemas } from "../api/types";
@@ -31,9 +32,7 @@ async function download(filter: Filter) {
     parts.push(`${page.join("\n")}\n`);
     after = (JSON.parse(page.at(-1)!) as Entry).id;
   }
-  const href = URL.createObjectURL(new Blob(parts, { type: "application/x-ndjson" }));
-  Object.assign(document.createElement("a"), { href, download: "audit.jsonl" }).click();
-  setTimeout(() => URL.revokeObjectURL(href), 60_000);
+  saveFile(new Blob(parts), "audit.jsonl");
 }
 
 const dayOf = ({ time }: Entry) =>

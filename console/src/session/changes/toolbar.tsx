@@ -9,6 +9,7 @@ import {
   X,
 } from "lucide-react";
 import { useMemo } from "react";
+import { saveFile } from "../../ui/save-file";
 import { api } from "../../api/client";
 import { Button } from "../../ui/button";
 import { useCommands } from "../../ui/commands";
@@ -20,10 +21,7 @@ import type { ReviewState } from "./use-review";
 
 async function downloadPatch(id: string) {
   const response = await api.getRaw("/v1/sessions/{id}/diff", { path: { id } });
-  const patch = new Blob([await response.blob()], { type: "application/octet-stream" });
-  const href = URL.createObjectURL(patch);
-  Object.assign(document.createElement("a"), { href, download: `${id}.patch` }).click();
-  URL.revokeObjectURL(href);
+  saveFile(await response.blob(), `${id}.patch`);
 }
 
 interface Props extends Children {

@@ -1,6 +1,6 @@
 // Puts tool calls into rows, and gives each its prompt, its answer and its result.
 import { textOf } from "./input";
-import type { Call, Content, EventOf, Row } from "./rows";
+import type { Call, Content, Entry, EventOf, Row } from "./rows";
 import { TODO_TOOLS, TodoList } from "./todos";
 
 /** The tools that only look. A run of them shares one row. */
@@ -77,7 +77,8 @@ export class Calls {
     if (placed?.call.status === "asking") this.change(placed, { status, answer });
   }
 
-  finish({ id, text, is_error, time }: EventOf<"tool_result">, isInterrupted: boolean) {
+  finish(event: EventOf<"tool_result"> & Pick<Entry, "source">, isInterrupted: boolean) {
+    const { id, text, is_error, time, images, source } = event;
     const placed = this.placed.get(id);
     if (!placed) return;
     const { call } = placed;
@@ -89,7 +90,7 @@ export class Calls {
     }
     const ms = call.answer ? undefined : Date.parse(time) - Date.parse(call.time);
     this.unfinished.delete(placed);
-    this.change(placed, { status: is_error ? failure : "done", result: text, ms });
+    this.change(placed, { status: is_error ? failure : "done", result: text, ms, images, source });
     if (placed.row || !TODO_TOOLS.includes(call.tool)) return;
     if (is_error) return void this.rows.add({ kind: "call", call });
     const last = this.rows.last();

@@ -1,6 +1,8 @@
 // The message box, with the controls of the next turn and of the running one.
 import { ArrowUp, Square } from "lucide-react";
 import { useRef, useState } from "react";
+import { AttachButton, ChosenFiles } from "../../attachments/picker";
+import { useAttachments } from "../../attachments/use-attachments";
 import { api, postOnce } from "../../api/client";
 import type { Schemas, Session } from "../../api/types";
 import { useAction } from "../../ui/action";
@@ -66,6 +68,7 @@ export function Composer({ session, turns, onSend }: Props) {
   const path = { id: session.session_id };
   const isShell = session.agent === "shell";
   const { text, set } = useDraft(path.id);
+  const attachments = useAttachments(path.id);
   const sending = useAction();
   const changing = useRef<Promise<unknown>>(undefined);
   const change = (body: Schemas["AgentSettings"]) =>
@@ -75,7 +78,9 @@ export function Composer({ session, turns, onSend }: Props) {
     sending.run(async () => {
       // A message must not overtake the mode that was chosen for it, nor go without it.
       await changing.current?.finally(() => (changing.current = undefined));
-      await postOnce("/v1/sessions/{id}/messages", { path, body: { text } });
+      await attachments.sendWith((files) =>
+        postOnce("/v1/sessions/{id}/messages", { path, body: { text, attachments: files } }),
+      );
       // Whatever was typed in the meantime stays.
       set((now) => (now.startsWith(text) ? now.slice(text.length) || null : now));
       onSend();
@@ -89,6 +94,7 @@ export function Composer({ session, turns, onSend }: Props) {
     <>
       <ErrorMessage error={sending.error} />
       <div className="composer">
+        <ChosenFiles attachments={attachments} />
         <TextBox
           id={MESSAGE_BOX_ID}
           aria-label="Message"
@@ -107,6 +113,7 @@ export function Composer({ session, turns, onSend }: Props) {
           onSubmit={send}
         />
         <div className="composer-controls">
+          <AttachButton attachments={attachments} />
           {!isShell && <Pickers {...{ session, change }} />}
           <span className="composer-gap" />
           <Stop {...{ session, turns }} />

@@ -1,5 +1,7 @@
 // A session's conversation: its turns, what is waiting, and the message box.
 import { useMemo, useState } from "react";
+import { ShownSession } from "../../attachments/list";
+import { useAttachments } from "../../attachments/use-attachments";
 import type { StoredEvent } from "../../api/types";
 import { useCommands } from "../../ui/commands";
 import { Loading } from "../../ui/layout";
@@ -84,13 +86,16 @@ export function Conversation(props: SessionProps) {
   const [isFollowing, setFollowing] = useState(true);
   const history = useHistory(session.session_id, events, isFollowing);
   const turns = turnsOf(session, events);
+  const { target } = useAttachments(session.session_id);
   const follow = () => setFollowing(true);
   useCommands([!isFollowing && { title: "Go to the latest", group: "Conversation", run: follow }]);
   return (
-    <div className={session.agent === "shell" ? "talk talk-shell" : "talk"}>
+    <div className={session.agent === "shell" ? "talk talk-shell" : "talk"} {...(isMine && target)}>
       <Scroller {...{ history, isFollowing, setFollowing }}>
         <Root value={rootOf(session)}>
-          {log.events ? <Blocks {...props} {...{ history, turns }} /> : !log.error && <Loading />}
+          <ShownSession value={session.session_id}>
+            {log.events ? <Blocks {...props} {...{ history, turns }} /> : !log.error && <Loading />}
+          </ShownSession>
         </Root>
       </Scroller>
       <Dock {...props} turns={turns} onSend={follow} />

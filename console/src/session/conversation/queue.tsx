@@ -1,6 +1,7 @@
 // A message that is waiting for its turn. It can be edited or withdrawn, and its text is never lost.
 import { Pencil, Undo2 } from "lucide-react";
 import { useEffect, useRef } from "react";
+import { useAttachments } from "../../attachments/use-attachments";
 import { api, ApiError } from "../../api/client";
 import type { StoredEvent } from "../../api/types";
 import { useStored } from "../../storage";
@@ -55,6 +56,7 @@ export function QueuedMessage({
   const { turn, text } = message;
   const [edits, setEdits] = useEdits(id);
   const draft = useDraft(id);
+  const attachments = useAttachments(id);
   const saving = useAction();
   const isOpening = useRef(false);
   const edit = edits[turn];
@@ -84,6 +86,7 @@ export function QueuedMessage({
       throw error;
     }
     draft.add(text);
+    attachments.restore(message.attachments);
     focusMessageBox();
   };
   if (edit && isMine)

@@ -16,6 +16,7 @@ import {
 } from "lucide-react";
 import { memo } from "react";
 import { Link } from "wouter";
+import { AttachmentList } from "../../attachments/list";
 import { ApiError } from "../../api/client";
 import { useGet } from "../../api/queries";
 import { duration } from "../../format";
@@ -27,7 +28,7 @@ import { CallView, Lookups } from "./call";
 import { Disclosure } from "./disclosure";
 import { clip } from "./input";
 import { STEP_TITLES } from "./progress";
-import type { Row, RowOf, StartStep, Todo } from "./rows";
+import type { Call, Row, RowOf, StartStep, Todo } from "./rows";
 
 function Todos({ todos }: { todos: Todo[] }) {
   const done = todos.filter((todo) => todo.status === "completed").length;
@@ -147,9 +148,21 @@ function Content({ row, isShell }: { row: Row; isShell: boolean }) {
       );
     case "call":
       // Its prompt shows it.
-      return row.call.status !== "asking" && <CallView call={row.call} />;
+      return (
+        row.call.status !== "asking" && (
+          <>
+            <CallView call={row.call} />
+            <Images calls={[row.call]} />
+          </>
+        )
+      );
     case "lookups":
-      return <Lookups calls={row.calls} />;
+      return (
+        <>
+          <Lookups calls={row.calls} />
+          <Images calls={row.calls} />
+        </>
+      );
     case "todos":
       return <Todos todos={row.todos} />;
     case "start":
@@ -180,3 +193,16 @@ export const RowView = memo(
   ({ row: old }, { row }) =>
     old.version === row.version && old.kind === row.kind && row.kind !== "todos",
 );
+
+/** What the calls returned stays in view, even while they are folded. */
+function Images({ calls }: { calls: Call[] }) {
+  const shown = calls.flatMap((call) => [call, ...call.calls]).filter((call) => call.images);
+  const files = shown.flatMap((call) => call.images!);
+  return (
+    files.length > 0 && (
+      <div className="fold-body">
+        <AttachmentList files={files} source={shown[0]!.source} />
+      </div>
+    )
+  );
+}

@@ -6,7 +6,7 @@ export type EventOf<T extends StoredEvent["type"]> = Extract<StoredEvent, { type
 /** An event. One from before a fork names its session, and has a `seq` of 0 or less. */
 export type Entry = StoredEvent & { source?: string };
 
-export type Message = EventOf<"message">;
+export type Message = EventOf<"message"> & Pick<Entry, "source">;
 
 export interface Call {
   id: string;
@@ -15,6 +15,9 @@ export interface Call {
   time: string;
   status: "running" | "background" | "asking" | "done" | "failed" | "denied" | "stopped";
   result?: string;
+  images?: Schemas["Attachment"][];
+  /** The session that has the images, if it is a fork's parent. */
+  source?: string;
   ms?: number;
   answer?: Schemas["Answer"];
   /** What a subagent has called. */

@@ -2,6 +2,7 @@
 import { GitFork } from "lucide-react";
 import { memo, type ReactNode, useState } from "react";
 import { navigate } from "wouter/use-browser-location";
+import { AttachmentList } from "../../attachments/list";
 import { api, ApiError } from "../../api/client";
 import type { Schemas } from "../../api/types";
 import { dateTime, duration, size } from "../../format";
@@ -40,6 +41,7 @@ export const MessageView = memo(({ message }: { message: Message }) => {
           Show the whole message
         </button>
       )}
+      <AttachmentList files={message.attachments} source={message.source} />
       {stdin && <small>With {size((stdin.length * 3) / 4)} of piped input</small>}
       {origin?.text && (
         <details>

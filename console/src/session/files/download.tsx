@@ -1,4 +1,5 @@
 // Saving a session's file or folder. A plain link would lack the console's key, so it is fetched.
+import { saveFile } from "../../ui/save-file";
 import { api } from "../../api/client";
 import { size } from "../../format";
 import { Button } from "../../ui/button";
@@ -15,12 +16,6 @@ interface Download {
 
 /** A download goes on when the user leaves the pane. */
 const downloads = createStore<Download[]>([]);
-
-function save(blob: Blob, name: string) {
-  const href = URL.createObjectURL(blob);
-  Object.assign(document.createElement("a"), { href, download: name }).click();
-  setTimeout(() => URL.revokeObjectURL(href), 60_000);
-}
 
 /** Saves a file, or a folder as a tar archive. Nothing is saved unless all of it arrives. */
 export async function download(id: string, path: string, isFolder: boolean) {
@@ -43,7 +38,7 @@ export async function download(id: string, path: string, isFolder: boolean) {
     const blob = await new Response(body!.pipeThrough(counter), { headers }).blob().catch(() => {
       throw new Error(`The download of ${name} was cut short, so nothing was saved. Try again.`);
     });
-    save(blob, name);
+    saveFile(blob, name);
   } catch (error) {
     if (!signal.aborted) showError(error as Error);
   } finally {

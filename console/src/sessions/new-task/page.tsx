@@ -1,6 +1,8 @@
 // The home page, where a task is described and started.
 import { History } from "lucide-react";
 import { useLocation } from "wouter";
+import { AttachButton, ChosenFiles } from "../../attachments/picker";
+import { useAttachments } from "../../attachments/use-attachments";
 import { ApiError, postOnce } from "../../api/client";
 import { queryClient, useGet } from "../../api/queries";
 import type { Environment } from "../../api/types";
@@ -53,6 +55,7 @@ function Composer({ environments }: { environments: Environment[] }) {
   const [, navigate] = useLocation();
   const recent = useRecentRepositories();
   const isPhone = useIsPhone();
+  const attachments = useAttachments("new task");
   const environment = environments.find((one) => one.id === values.environment);
   const agent = values.agent || environment?.agent || "claude";
   const isClaude = agent === "claude";
@@ -63,7 +66,9 @@ function Composer({ environments }: { environments: Environment[] }) {
       ...requestOf(values, agent),
       ...(await readSettings({ variables: variablesSetting }, values)),
     };
-    const session = await postOnce("/v1/sessions", { body }).catch(atStartField);
+    const session = await attachments
+      .sendWith((files) => postOnce("/v1/sessions", { body: { ...body, attachments: files } }))
+      .catch(atStartField);
     queryClient.setQueryData(["/v1/sessions/{id}", { path: { id: session.session_id } }], session);
     navigate(`/sessions/${session.session_id}`);
   };
@@ -74,7 +79,7 @@ function Composer({ environments }: { environments: Environment[] }) {
   const prompt = field("prompt");
   return (
     <>
-      <div className="task-composer">
+      <div className="task-composer" {...attachments.target}>
         <Form
           form={form}
           submit={start}
@@ -84,6 +89,7 @@ function Composer({ environments }: { environments: Environment[] }) {
               <span className="wide-only">
                 <Keys keys="mod+enter" />
               </span>
+              <AttachButton attachments={attachments} />
               <Checkbox label="Open a pull request" {...field("pr")} />
             </>
           }
@@ -106,6 +112,7 @@ function Composer({ environments }: { environments: Environment[] }) {
               />
             )}
           </Field>
+          <ChosenFiles attachments={attachments} />
           <div className="task-fields">
             <TextField
               label="Repository"
