@@ -9,7 +9,7 @@ const BLOCK_LINES = 100;
 const MAX_COLOURED_LENGTH = 1000;
 
 /** Lines that have less in common are marked whole. */
-const MIN_SHARED = 0.4;
+const MIN_SHARED = 0.25;
 
 type Span = [start: number, end: number];
 
