@@ -69,7 +69,7 @@ await inspect(page, "network");
 await page.press("echo flaky login");
 await page.enter("Title", "Ошибка входа");
 await keys("Enter");
-await inGroup("none", "Ошибка входа");
+await page.locator(".live-row:not(.unseen)", { hasText: "Ошибка входа" }).waitFor();
 await page.choose("Session actions", "Limits");
 await page.enter("Cost limit (USD)", "$2.50");
 await page.press("Save");
@@ -122,7 +122,8 @@ await page.see("Next session");
 await inspect(page, "shortcuts");
 await keys("Escape");
 await page.getByRole("dialog").waitFor({ state: "detached" });
-await keys("g", "s");
+// Sent together, because a sequence has a time limit.
+await Promise.all([keys("g"), keys("s")]);
 await results("");
 await keys("Control+k");
 await page.keyboard.type("STRASSE 登录");

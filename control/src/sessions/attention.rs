@@ -1,5 +1,6 @@
 //! Decides what a session needs from its owner.
 
+use berth_protocol::ErrorCode;
 use berth_protocol::event::{Event, TurnOutcome};
 use berth_protocol::overview::Attention;
 use berth_protocol::session::State;
@@ -17,15 +18,23 @@ pub(super) enum News {
 impl News {
     pub(super) fn of(event: &Event) -> Option<Self> {
         Some(match event {
-            Event::TurnFinished(TurnOutcome { exit_code, .. }) => match *exit_code {
-                0 => Self::Result(Attention::Finished),
-                TurnOutcome::INTERRUPTED => Self::Cleared,
-                _ => Self::Result(Attention::Failed),
-            },
-            Event::TurnLost { .. } | Event::Failed(_) => Self::Result(Attention::Failed),
+            Event::TurnFinished(TurnOutcome { exit_code: 0, .. }) => {
+                Self::Result(Attention::Finished)
+            }
+            Event::TurnFinished(TurnOutcome { code, .. }) => Self::ended(code.unwrap_or_default()),
+            Event::TurnLost { code, .. } => Self::ended(*code),
+            Event::Failed(failure) => Self::ended(failure.code),
             Event::Message { .. } | Event::Retried => Self::Cleared,
             _ => return None,
         })
+    }
+
+    /// What the owner ended themselves is no news to them.
+    fn ended(code: ErrorCode) -> Self {
+        match code {
+            ErrorCode::Interrupted | ErrorCode::InterruptedBeforeStart => Self::Cleared,
+            _ => Self::Result(Attention::Failed),
+        }
     }
 }
 

@@ -104,8 +104,8 @@ export function requestOf(draft: Draft, agent: Schemas["AgentKind"]): Schemas["N
       },
     }),
     budget: {
-      max_cost_usd: read("budget.max_cost_usd", parseDollars),
-      max_time_secs: read("budget.max_time_secs", parseDuration),
+      max_cost_usd: read("budget.max_cost_usd", parseDollars) ?? null,
+      max_time_secs: read("budget.max_time_secs", parseDuration) ?? null,
     },
     correlation_id: text("correlation_id"),
     client_platform: "web_claude_ai",

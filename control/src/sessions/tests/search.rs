@@ -169,12 +169,13 @@ async fn sessions_from_before_the_migration_are_found_and_grouped(site: Site) {
 async fn a_result_needs_its_owner_until_it_is_seen(site: Site) {
     let (lease, store, user) = (site.lease().await, &site.store, &site.user.user_id);
     let id = &lease.session_id;
-    let turn = |turn, exit_code| {
-        let outcome = TurnOutcome { turn, exit_code, ..Default::default() };
+    let turn = |turn, code: Option<ErrorCode>| {
+        let outcome =
+            TurnOutcome { turn, exit_code: code.is_some().into(), code, ..Default::default() };
         [Event::TurnStarted { turn }, Event::TurnFinished(outcome)]
     };
     assert_eq!(site.groups().await, "working 1");
-    site.report(&lease, 0, &turn(1, 0)).await.unwrap();
+    site.report(&lease, 0, &turn(1, None)).await.unwrap();
     site.report(&lease, 2, &[Event::BackgroundJobs { running: true }]).await.unwrap();
     let earlier = Seen { session_id: None, through: Some(in_seconds(-3600)) };
     store.mark_seen(user, &earlier).await.unwrap();
@@ -182,10 +183,12 @@ async fn a_result_needs_its_owner_until_it_is_seen(site: Site) {
     store.mark_seen(user, &Seen { session_id: Some(id.clone()), through: None }).await.unwrap();
     assert_eq!(site.groups().await, "working 1");
     site.report(&lease, 3, &[Event::BackgroundJobs { running: false }]).await.unwrap();
-    for (number, exit_code, expected) in [(2, 1, "failed 1"), (3, 130, "none 1")] {
+    for (number, code, expected) in
+        [(2, ErrorCode::AgentFailed, "failed 1"), (3, ErrorCode::Interrupted, "none 1")]
+    {
         store.send_message(id, "more".into(), None).await.unwrap();
         assert_eq!(site.groups().await, "working 1");
-        site.report(&lease, 2 * u64::from(number), &turn(number, exit_code)).await.unwrap();
+        site.report(&lease, 2 * u64::from(number), &turn(number, Some(code))).await.unwrap();
         assert_eq!(site.groups().await, expected);
     }
     store.delete_session(id).await.unwrap();
