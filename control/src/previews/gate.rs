@@ -92,6 +92,9 @@ impl Control {
             _ => return Ok(Problem::ForeignRequest.page(site)),
         }
         match (self.preview_viewer(site, &head.headers).await?, head.uri.path()) {
+            (Some(_), ENTERED) if headers::is_own_request(site, &head.method, &head.headers) => {
+                Ok(redirect(&site.url(&parameter(&head, "path"))))
+            }
             (Some(_), ENTERED) => Ok(pages::continue_to(site, &parameter(&head, "path"))),
             (None, ENTERED) => Ok(Problem::CookieRefused.page(site)),
             (None, _) => Ok(ask_for_ticket(site, &head)),

@@ -117,7 +117,7 @@ impl Problem {
     }
 }
 
-/// A page that goes on to `path` by itself. After a redirect, the request would still count as the
+/// A page that takes a frame on to `path`. After a redirect, the request would still count as the
 /// console's, which a preview cannot tell from another preview's.
 pub(super) fn continue_to(site: &Site, path: &str) -> Response {
     let refresh = [("refresh", format!("0; url={}", site.url(path)))];
