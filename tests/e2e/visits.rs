@@ -50,7 +50,7 @@ fn what_a_person_changes_is_the_sessions_work_and_the_agent_is_told_once() {
         let notices_after = |prompt| {
             bed.send(&session, prompt).ok();
             let requests = bed.web().requests("api.anthropic.com");
-            let bodies = requests.iter().map(|request| String::from_utf8_lossy(&request.body));
+            let bodies = requests.iter().map(|request| request.json().to_string());
             bodies.map(|body| body.matches("Files changed while the user").count()).max().unwrap()
         };
         exec(bed, id, "git status; cat file").ok();
@@ -89,7 +89,7 @@ fn a_silent_stream_does_not_keep_a_session_awake_and_a_turn_does_not_keep_a_pers
         bed.berth("env create brief --idle-timeout 1s").ok();
         let id = &bed.shell("-e brief", "true").session_id;
         bed.await_state(id, "suspended");
-        exec(bed, id, "sleep 1000").fails_with("sandbox has stopped");
+        bed.berth(&format!("exec -t {id} -- sleep 1000")).fails_with("sandbox has stopped");
         assert_eq!(bed.await_state(id, "suspended")["suspended_because"], "it was idle");
     });
 }

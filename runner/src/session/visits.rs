@@ -22,7 +22,9 @@ const ARRIVAL_TIME: Duration = Duration::from_secs(10);
 const HOLD_TIME: Duration = Duration::from_secs(3);
 const OPEN_HOLD_TIME: Duration = Duration::from_secs(300);
 
-const NEVER: Duration = Duration::from_secs(3650 * 86_400);
+/// A silent command may be a long build, or may have been forgotten. It counts as working for this
+/// long after the last use.
+const SILENT_COMMAND_TIME: Duration = Duration::from_secs(4 * 3600);
 
 /// A busy stream wakes whoever watches it at most this often.
 const NOTIFY_PERIOD: Duration = Duration::from_millis(500);
@@ -32,7 +34,7 @@ const NOTIFY_PERIOD: Duration = Duration::from_millis(500);
 pub(crate) struct Visits {
     pub(crate) streams: usize,
     pub(crate) open: usize,
-    /// How many of them are commands with no terminal, which work however silent they are.
+    /// How many of them are commands with no terminal, which may work in silence.
     commands: usize,
     /// When one last opened, closed or moved data.
     pub(crate) last_use: Option<Instant>,
@@ -47,10 +49,8 @@ pub(crate) struct Visits {
 impl Visits {
     /// When a session whose own work ended at `since` was last in use.
     pub(crate) fn idle_since(&self, since: Instant) -> Instant {
-        if self.commands > 0 {
-            return since + NEVER;
-        }
-        self.last_use.map_or(since, |used| used.max(since))
+        let working = if self.commands > 0 { SILENT_COMMAND_TIME } else { Duration::ZERO };
+        self.last_use.map_or(since, |used| since.max(used + working))
     }
 
     /// From when that session gives up its slot to another.
@@ -225,5 +225,30 @@ impl Visit {
 impl Drop for Visit {
     fn drop(&mut self) {
         self.count(|count, fewer| *count -= fewer);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use berth_protocol::tunnel::exec::Exec;
+
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn polling_is_no_use_and_a_silent_command_is_for_a_limited_time() {
+        let (visitors, since) = (Visitors::new(&[]), Instant::now());
+        tokio::time::advance(Duration::from_secs(60)).await;
+        let (now, polling) = (Instant::now(), visitors.begin(&StreamRequest::Ports));
+        polling.touch();
+        let visits = visitors.current();
+        assert_eq!((visits.idle_since(since), visits.evictable_from(since)), (since, since));
+
+        let exec = Exec { argv: Vec::new(), directory: None, stdin: false, terminal: None };
+        let command = visitors.begin(&StreamRequest::Exec(exec));
+        assert_eq!(visitors.current().idle_since(since), now + SILENT_COMMAND_TIME);
+        assert_eq!(visitors.current().evictable_from(since), now + OPEN_HOLD_TIME);
+        drop(command);
+        assert_eq!(visitors.current().idle_since(since), now);
+        assert_eq!(visitors.current().evictable_from(since), now + HOLD_TIME);
     }
 }
