@@ -75,6 +75,11 @@ export async function newPage(browser) {
   page.press = (name) => page.getByRole("button", { name, exact: true }).click();
   page.go = (name) => page.getByRole("link", { name, exact: true }).click();
   page.enter = (label, text) => page.getByLabel(label, { exact: true }).fill(text);
+  /** Replaces the text of a code editor. */
+  page.edit = async (label, text) => {
+    await page.getByLabel(label, { exact: true }).press("Control+a");
+    await page.keyboard.insertText(text);
+  };
   page.see = (text) => page.getByText(text).first().waitFor();
   page.confirm = async (name) => {
     await page.getByRole("alertdialog").getByRole("button", { name, exact: true }).click();

@@ -33,7 +33,7 @@ await page.see(/^"https:\/\/wrong" is not a host rule/);
 await page.enter("Allowed hosts", "a.test");
 
 await page.go("Variables");
-await page.enter("Variables", "A=1\nA=2");
+await page.edit("Variables", "A=1\nA=2");
 await page.press("Save");
 await page.see(/^Line 2: the variable A is given twice/);
 await inspect(page, "environment-variables");

@@ -15,7 +15,7 @@ async function save(outcome = /^\s*Saved\./) {
 
 const web = run("env create web --agent shell --allow saved.test --env A=1 --env OLD=1").id;
 await page.goto(`/environments/${web}#variables`);
-await page.enter("Variables", "A=1");
+await page.edit("Variables", "A=1");
 await page.go("Network");
 await page.enter("Allowed hosts", "mine.test");
 run("env update web --cpus 1 --env B=2 --add-allow theirs.test");
@@ -27,9 +27,9 @@ assert.deepEqual([cpus, variables, allow], [1, { A: "1", B: "2" }, ["mine.test",
 await page.go("General");
 await page.enter("CPUs", "3");
 await page.go("Setup");
-await page.enter("Start script", "true");
+await page.edit("Start script", "true");
 await page.go("Variables");
-await page.enter("Variables", "A=typed\nB=2");
+await page.edit("Variables", "A=typed\nB=2");
 run("env update web --cpus 2 --env C=3");
 await page.reload();
 await save("CPUs is now: 2");

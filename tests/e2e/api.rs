@@ -356,7 +356,7 @@ fn an_error_names_the_field_of_the_request_that_it_is_about() {
             ("POST /v1/tokens", json!({"name": "-"}), "name"),
             ("PUT /v1/connections/git/a.test", json!({"token": ""}), "token"),
             ("PUT /v1/connections/model/user", json!({"key": "k", "base_url": "x"}), "base_url"),
-            ("POST /v1/webhooks", json!({"name": "w", "url": "x"}), "url"),
+            ("POST /v1/webhooks", json!({"name": "w", "format": "json", "url": "x"}), "url"),
             ("POST /v1/code/runners/self-hosted/pools", json!({"name": "-"}), "name"),
         ] {
             let answer = send(line, &body);

@@ -28,6 +28,20 @@ const KEYS = [...defaultKeymap, ...historyKeymap, ...searchKeymap].filter(
   ({ key }) => key !== "Mod-Enter",
 );
 
+/** When Chromium types over coloured text, it tries to keep the colour with an inline style. */
+const replaceSelection = cm.EditorView.domEventHandlers({
+  beforeinput({ inputType, data, isComposing }, view) {
+    const { selection, readOnly } = view.state;
+    if (inputType !== "insertText" || !data || isComposing || readOnly || selection.main.empty)
+      return false;
+    view.dispatch(view.state.replaceSelection(data), {
+      userEvent: "input.type",
+      scrollIntoView: true,
+    });
+    return true;
+  },
+});
+
 interface Props extends CodeProps {
   label: string;
   value: string;
@@ -67,6 +81,7 @@ export default function CodeView(props: Props) {
           shown.current = state.doc.toString();
           latest.current.onChange(shown.current);
         }),
+        replaceSelection,
         history(),
         search({ top: true }),
         StreamLanguage.define(LANGUAGES[language]),
