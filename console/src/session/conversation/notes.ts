@@ -22,6 +22,8 @@ export function noteOf(event: StoredEvent): Content | undefined {
     }
     case "mode_changed":
       return note(`Mode: ${modeTitle(event.permission_mode)}`);
+    case "files_changed":
+      return note(`Changed outside the conversation: ${event.paths.join(", ")}`);
     case "pull_request":
       return { kind: "pull request", url: event.url };
     case "forked":

@@ -106,6 +106,8 @@ class Transcript {
   }
 
   private fail(event: EventOf<"failed">) {
+    // The sandbox of a failed setup can be opened, and the session then fails once more.
+    if (this.failure && this.failure.block === this.current()) this.hideFailure();
     this.endStart();
     this.start = undefined;
     // The turns that the failure cut short have the same reason.
@@ -192,6 +194,8 @@ class Transcript {
         const isTooLong = step.log.length > 2 * MAX_STEP_LOG_LENGTH;
         return isTooLong && (step.log = step.log.slice(-MAX_STEP_LOG_LENGTH));
       }
+      case "ready":
+        return this.dropStart();
       case "claimed":
       case "archived":
         this.calls.stopAll();
