@@ -171,14 +171,13 @@ await talk.getByRole("link", { name: "Fix the flaky login test", exact: true }).
 await hasText(turn(2), "Wait, then log it");
 assert.equal(await turn(4).count(), 0);
 
-// A long turn opens at its end. Earlier output loads above it without moving it.
-const count =
-  'for n in $(seq 500); do seq -f "line $n.%g" 20; sleep 0.01; done; echo finished; exit 3';
+// A turn of several pages opens at its end. Earlier output loads above it without moving it.
+const count = "seq 250000; exit 3";
 const shell = berth("run", "--agent", "shell", "--detach", count).session_id;
 await page.goto(`/sessions/${shell}`);
 await turn(1).getByText("Exit status 3", { exact: true }).waitFor();
 await page.reload();
-await hasText(turn(1).locator(".message"), "seq 500");
+await hasText(turn(1).locator(".message"), "seq 250000");
 await page.waitForFunction(
   (it) => it.scrollHeight - it.scrollTop - it.clientHeight < 2,
   await scroller.elementHandle(),
@@ -198,7 +197,7 @@ for (;;) {
   if (jump === undefined) break;
   assert.ok(Math.abs(jump) < 2, `the page jumped by ${jump} px`);
 }
-await hasText(turn(1), /line 1\.1\b/);
+await turn(1).getByRole("button", { name: /^Started/ }).waitFor();
 await press("Go to the latest");
 await turn(1).getByText("Exit status 3", { exact: true }).waitFor();
 await browser.close();
