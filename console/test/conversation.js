@@ -75,7 +75,8 @@ async function send(text) {
 await page.goto(`/sessions/${id}`);
 await hasText(talk.getByRole("alert"), "no-such-installer");
 await hasText(talk.locator(".start-steps .output"), "Installing");
-assert.equal(await talk.locator(".error-text").count(), 1);
+assert.equal((await talk.innerText()).split("command not found").length, 2);
+assert.doesNotMatch(await talk.innerText(), /berth shell/);
 assert.equal(await box.count(), 0);
 await inspect(page, "conversation-failed");
 writeFileSync("good.sh", "true");
@@ -197,7 +198,9 @@ for (;;) {
   if (jump === undefined) break;
   assert.ok(Math.abs(jump) < 2, `the page jumped by ${jump} px`);
 }
-await turn(1).getByRole("button", { name: /^Started/ }).waitFor();
+await turn(1)
+  .getByRole("button", { name: /^Started/ })
+  .waitFor();
 await press("Go to the latest");
 await turn(1).getByText("Exit status 3", { exact: true }).waitFor();
 await browser.close();

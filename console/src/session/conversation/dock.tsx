@@ -10,6 +10,7 @@ import { useNow } from "../../ui/time";
 import type { SessionProps } from "../props";
 import { Composer } from "./composer";
 import { clip } from "./input";
+import { causeOf } from "./notes";
 import { type Activity, activityOf, elapsed, type Turns } from "./progress";
 
 function Timer({ since }: { since: string }) {
@@ -33,9 +34,10 @@ const ActivityLine = ({ activity }: { activity?: Activity }) => (
 );
 
 /** Why the session has failed, and what mends that. */
-export function Failure({ session, isMine }: SessionProps) {
+export function Failure({ session, isMine, log }: SessionProps) {
   const path = { id: session.session_id };
   const isInterrupted = session.code === "interrupted_before_start";
+  const cause = causeOf(clip(session.error ?? "", 8000), log.events ?? []);
   const canRetry = isMine && session.can_retry;
   const retry = () => api.post("/v1/sessions/{id}/retry", { path });
   useCommands([canRetry && { title: "Retry the start", group: "Conversation", run: retry }]);
@@ -44,9 +46,7 @@ export function Failure({ session, isMine }: SessionProps) {
       {!isInterrupted && (
         <div className="callout bad" role="alert">
           <CircleAlert aria-hidden />
-          <ErrorText
-            error={new ApiError(clip(session.error ?? "", 8000), session.code ?? "unknown")}
-          />
+          <ErrorText error={new ApiError(cause.text, session.code ?? "unknown")} />
         </div>
       )}
       {isMine && (
@@ -59,6 +59,11 @@ export function Failure({ session, isMine }: SessionProps) {
           <Link className="button" href={`/environments/${session.environment_id}#setup`}>
             Open the environment
           </Link>
+          {cause.hasShell && (
+            <Link className="button" href={`/sessions/${path.id}/terminal`}>
+              Open a terminal where it failed
+            </Link>
+          )}
         </div>
       )}
     </div>

@@ -47,3 +47,13 @@ export function endingOf(event: EventOf<"turn_finished" | "turn_lost">): Ending 
     canFork,
   };
 }
+
+/** Why a session failed, without the lines that its log shows, or the command that opens a shell. */
+export function causeOf(error: string, events: StoredEvent[]) {
+  const log = events.map((event) => (event.type === "step_output" ? event.text : "")).join("");
+  const [first = "", ...rest] = error.split("\n");
+  const isOffer = (line: string) => line.includes(": berth shell session_");
+  const added = rest.filter((line) => !isOffer(line) && !log.includes(line.trim()));
+  const text = [first.charAt(0).toUpperCase() + first.slice(1), ...added].join("\n");
+  return { text, hasShell: rest.some(isOffer) };
+}

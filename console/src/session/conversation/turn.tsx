@@ -124,7 +124,8 @@ export function BlockView({ block, heading, isShell, forkable }: Props) {
     <article className="turn" aria-label={`Turn ${turn}`}>
       {heading}
       {content}
-      {ending && (
+      {/* A start that failed says so itself. */}
+      {ending && !(ending.kind === "not run" && rows.length > 0) && (
         <Footer
           {...{ ending, turn }}
           reply={reply?.kind === "reply" ? reply.text.trim() : ""}
