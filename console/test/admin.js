@@ -155,7 +155,7 @@ for (const email of ["a@a.test", "b@a.test"]) {
 }
 assert.equal(await secretOf("the token of a@a.test"), tokens["a@a.test"]);
 await page.choose("Manage b@a.test", "New token");
-await page.confirm("Replace");
+await page.confirm("Replace their tokens");
 await page.getByText(tokens["b@a.test"]).waitFor({ state: "detached" });
 assert.equal(await status(tokens["b@a.test"]), 401);
 await page.choose("Manage b@a.test", "Make owner");
@@ -166,6 +166,7 @@ await page.getByText("Disabled", { exact: true }).waitFor();
 await page.choose("Manage b@a.test", "Enable");
 await page.getByText("Disabled", { exact: true }).waitFor({ state: "detached" });
 await page.choose("Manage b@a.test", "New token");
+await page.confirm("Replace their tokens");
 assert.equal(await status(await secretOf("the token of b@a.test")), 200);
 await page.choose("Manage a@a.test", "Limits…");
 await page.enter("Cost limit per day (USD)", "$20");

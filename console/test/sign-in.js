@@ -184,6 +184,7 @@ await page.enter("Your name", "a private draft");
 const drafts = () => page.evaluate(() => JSON.stringify({ ...localStorage }));
 assert.match(await drafts(), /a private draft/);
 await page.locator("#main").getByRole("button", { name: "Sign out", exact: true }).click();
+await page.confirm("Sign out");
 await page.getByRole("heading", { name: "Sign in to berth" }).waitFor();
 assert.doesNotMatch(await drafts(), /a private draft/);
 await page.enter("Token", process.env.BERTH_TOKEN);

@@ -89,10 +89,7 @@ function SigningKeys() {
         <Row
           icon={Signature}
           title="Commit key"
-          notes={[
-            "It verifies the commits of runners that have --configure-git",
-            commitKey && <code>{commitKey}</code>,
-          ]}
+          notes={["The public key that verifies the commits of runners with --configure-git"]}
         >
           {commitKey && <CopyButton text={commitKey} label="the commit key" />}
         </Row>

@@ -6,6 +6,7 @@ import type { Schemas } from "../api/types";
 import { Checkbox, SelectField, TextField } from "../ui/fields";
 import { FieldError, type FormState, useForm } from "../ui/form";
 import { type Closable, FormDialog } from "../ui/form-dialog";
+import { Fold } from "../ui/sections";
 import { toast } from "../ui/toast";
 import { isSameHost, modelRequest, type Values, valuesOf } from "./model-request";
 
@@ -24,35 +25,32 @@ const CARRIERS = [
 function Headers({ form }: { form: FormState<Values> }) {
   const { kind, carrier } = form.values;
   return (
-    <details>
-      <summary>Headers</summary>
-      <div className="form settings-more">
-        {kind !== "bedrock" && (
-          <SelectField label="Send the key in" options={[...CARRIERS]} {...form.field("carrier")} />
-        )}
-        {kind !== "bedrock" && carrier === "other" && (
-          <div className="fields">
-            <TextField label="Header" {...form.field("header")} />
-            <TextField label="Word before the key" placeholder="None" {...form.field("prefix")} />
-          </div>
-        )}
-        <TextField
-          label="Extra headers"
-          rows={2}
-          code
-          placeholder="Name: value"
-          {...form.field("headers")}
-        />
-        <TextField
-          label="Secret headers"
-          rows={2}
-          code
-          placeholder="Name: value"
-          hint="Like the key, their values are masked in the model's responses."
-          {...form.field("secret_headers")}
-        />
-      </div>
-    </details>
+    <Fold title="Headers" startsOpen={kind !== "bedrock" && carrier !== "x-api-key"}>
+      {kind !== "bedrock" && (
+        <SelectField label="Send the key in" options={[...CARRIERS]} {...form.field("carrier")} />
+      )}
+      {kind !== "bedrock" && carrier === "other" && (
+        <div className="fields">
+          <TextField label="Header" {...form.field("header")} />
+          <TextField label="Word before the key" placeholder="None" {...form.field("prefix")} />
+        </div>
+      )}
+      <TextField
+        label="Extra headers"
+        rows={2}
+        code
+        placeholder="Name: value"
+        {...form.field("headers")}
+      />
+      <TextField
+        label="Secret headers"
+        rows={2}
+        code
+        placeholder="Name: value"
+        hint="Like the key, their values are masked in the model's responses."
+        {...form.field("secret_headers")}
+      />
+    </Fold>
   );
 }
 

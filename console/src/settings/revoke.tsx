@@ -65,7 +65,7 @@ export async function revoke(token: Token, user: User): Promise<string[]> {
         "browser stays signed in.";
   let keep_dependents = false;
   const isConfirmed = await confirm({
-    title: isApi ? `Revoke the token ${token.name}?` : `Sign out ${token.name}?`,
+    title: isApi ? `Revoke the token “${token.name}”?` : `Sign out ${token.name}?`,
     action: terminal ? "Revoke and sign the terminal out" : isApi ? "Revoke" : "Sign out",
     body: (
       <div className="stack">

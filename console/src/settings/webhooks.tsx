@@ -21,6 +21,8 @@ type Webhook = Schemas["Webhook"];
 const EVENTS = { finished: "Finishes", failed: "Fails", needs_input: "Needs input" };
 const EVENT_NAMES = Object.keys(EVENTS) as (keyof typeof EVENTS)[];
 
+const either = new Intl.ListFormat("en-GB", { type: "disjunction" });
+
 const FORMATS = [
   { value: "json", title: "Signed JSON" },
   { value: "slack", title: "Slack message" },
@@ -113,7 +115,7 @@ export function Webhooks() {
         title={name}
         notes={[
           `${FORMATS.find(({ value }) => value === format)?.title} to ${host}`,
-          `When a session ${events.map((event) => EVENTS[event].toLowerCase()).join(", ")}`,
+          `When a session ${either.format(events.map((event) => EVENTS[event].toLowerCase()))}`,
           unattended_only && "Only unattended turns",
         ]}
         problem={error && `The last delivery failed: ${error}`}

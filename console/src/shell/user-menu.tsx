@@ -12,12 +12,6 @@ import { chooseTheme, theme, THEMES } from "./theme";
 export const SIGN_OUT = {
   title: "Sign out",
   run: signOut,
-  confirmation: {
-    title: "Sign out?",
-    body: "This browser forgets your unsent messages, comments and edits. Your sessions keep running.",
-    action: "Sign out",
-    isDestructive: false,
-  },
 };
 
 export function UserMenu() {

@@ -4,18 +4,21 @@ import type { User } from "../api/types";
 import { forget } from "../storage";
 import { confirm } from "../ui/confirm";
 
-/** Asks first if the user would have nothing to sign in with again. */
-async function mayLeave() {
+async function askFirst() {
   const [tokens, { oidc }] = await Promise.all([api.get("/v1/tokens"), api.get("/v1/sign-in")]);
-  if (oidc || tokens.some(({ kind }) => kind === "api")) return true;
-  const body = "You have no token to sign in with again. You can create one in Settings first.";
-  return confirm({ title: "Sign out with no way back?", body, action: "Sign out" });
+  const hasWayBack = oidc || tokens.some(({ kind }) => kind === "api");
+  const body =
+    "This browser forgets your unsent messages, comments and edits. Your sessions keep running." +
+    (hasWayBack
+      ? ""
+      : " You have no token to sign in with again, so create one in Settings first.");
+  return confirm({ title: "Sign out?", body, action: "Sign out", isDestructive: !hasWayBack });
 }
 
 /** Ends this browser's sign-in, and forgets its user's drafts. Tokens made here keep working. */
 export async function signOut() {
   const user = queryClient.getQueryData<{ user?: User }>(["user"])?.user;
-  if (!(await mayLeave())) return;
+  if (!(await askFirst())) return;
   await api
     .delete("/v1/tokens/{id}", { path: { id: "current" }, query: { keep_dependents: true } })
     .catch((error) => hasCode(error, "unauthenticated") || Promise.reject(error));

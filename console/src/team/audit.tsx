@@ -42,7 +42,9 @@ const AuditRow = memo(function AuditRow({ entry }: { entry: Entry }) {
   const { time, user, summary, action, path, via, status, detail } = entry;
   const [isOpen, setOpen] = useState(false);
   // The end of an id tells it from others. The whole of it is in the request below.
-  const deed = summary.slice(user.length).replace(/\b(session|secret)_\w{24}(\w{8})\b/g, "$1 …$2");
+  const deed = summary
+    .slice(user.length)
+    .replace(/\b(session|secret)_\w{24}(\w{8})\b/g, "$1 …\u2060$2");
   return (
     <details
       className={(status ?? 0) >= 400 ? "audit-entry failed" : "audit-entry"}
@@ -129,7 +131,7 @@ export function Audit() {
         <input
           type="search"
           aria-label="Search the log"
-          placeholder="Search for a name, an action or a token's id"
+          placeholder="Search names, actions and token ids"
           defaultValue={search}
           onChange={(event) => set("search", event.target.value)}
         />

@@ -58,11 +58,7 @@ function AppForm({ apps, onClose }: Closable & { apps: App[] }) {
 }
 
 const AppRow = ({ app: { host, name, url, linked } }: { app: App }) => (
-  <Row
-    icon={Blocks}
-    title={<ExternalLink href={url}>{name}</ExternalLink>}
-    notes={[host, `Its callback URLs must include ${location.origin}${CALLBACK_PATH}`]}
-  >
+  <Row icon={Blocks} title={<ExternalLink href={url}>{name}</ExternalLink>} notes={[host]}>
     <ExternalLink className="button small" href={`${url}/installations/new`}>
       Install
     </ExternalLink>
@@ -110,6 +106,12 @@ export function GitHubApps() {
           </Rows>
         )}
       </Loaded>
+      {!!apps.data?.length && (
+        <small>
+          If GitHub refuses to link an account, add this callback URL in the App's settings there:{" "}
+          <code>{location.origin + CALLBACK_PATH}</code>
+        </small>
+      )}
       {isCreating && <AppForm apps={apps.data ?? []} onClose={() => setCreating(false)} />}
     </Card>
   );

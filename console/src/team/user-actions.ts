@@ -1,7 +1,6 @@
 // What an owner can do to a user, and what each action asks first.
-import { api, hasCode } from "../api/client";
+import { api } from "../api/client";
 import type { Schemas, User } from "../api/types";
-import { confirm } from "../ui/confirm";
 import type { MenuItem } from "../ui/menu";
 import { useShownOnce } from "../ui/shown-once";
 import { toast } from "../ui/toast";
@@ -28,18 +27,23 @@ export function useUserActions() {
       const body = { name: "replacement", user: user_id, replace };
       show(user_id, email, (await api.post("/v1/tokens", { body })).token!);
     };
-    const giveToken = () =>
-      create(false).catch(async (error: unknown) => {
-        if (!hasCode(error, "user_has_tokens")) throw error;
-        const body =
-          "This revokes their other tokens and signs out their browsers. The routine tokens and " +
-          "pool secrets that were created with those stop working too.";
-        const title = `Replace the tokens of ${email}?`;
-        if (await confirm({ title, body, action: "Replace" })) await create(true);
-      });
+    const replaceTokens = {
+      title: "New token",
+      run: () => create(true),
+      confirmation: {
+        title: `Give ${email} a new token?`,
+        body:
+          "Any tokens that they have are revoked, and their browsers are signed out. The routine " +
+          "tokens and pool secrets that were created with those stop working too.",
+        action: "Replace their tokens",
+      },
+    };
     const enable = async () => {
       await change({ disabled: false });
-      toast(`${email} is enabled, and has no token.`, { title: "Create one", run: giveToken });
+      toast(`${email} is enabled, and has no token.`, {
+        title: "Create one",
+        run: () => create(false),
+      });
     };
     if (disabled) return [{ title: "Enable", run: enable }];
     const promote = {
@@ -78,6 +82,6 @@ export function useUserActions() {
       },
     };
     const byRole = role === "owner" ? demote : promote;
-    return isMe ? [byRole] : [byRole, { title: "New token", run: giveToken }, "separator", disable];
+    return isMe ? [byRole] : [byRole, replaceTokens, "separator", disable];
   };
 }

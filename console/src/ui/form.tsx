@@ -1,6 +1,13 @@
 // Forms. What is typed is kept until it is saved or discarded, and an error stands by its field.
 import { Check } from "lucide-react";
-import { type FormEvent, type KeyboardEvent, type ReactNode, useEffect, useRef } from "react";
+import {
+  type FormEvent,
+  type KeyboardEvent,
+  type ReactNode,
+  useEffect,
+  useRef,
+  useState,
+} from "react";
 import { useStored } from "../storage";
 import { useAction } from "./action";
 import { Button } from "./button";
@@ -103,10 +110,13 @@ interface FormProps<T> {
 
 export function Form<T>({ form, submit, button, done, beside, sticky, children }: FormProps<T>) {
   const element = useRef<HTMLFormElement>(null);
+  // An error about a field that is not shown goes to the foot, so that it is never lost.
+  const [isHomeless, setHomeless] = useState(false);
   useEffect(() => {
     const refused = element.current?.querySelector<HTMLElement>("[aria-invalid=true]");
     refused?.closest("details")?.setAttribute("open", "");
     refused?.focus();
+    setHomeless(!!form.error && !element.current?.querySelector(".field-error"));
   }, [form.error]);
   const onSubmit = (event: FormEvent) => {
     event.preventDefault();
@@ -124,7 +134,7 @@ export function Form<T>({ form, submit, button, done, beside, sticky, children }
     <form className="form" ref={element} onSubmit={onSubmit} onKeyDown={onKeyDown}>
       {children}
       <div className={sticky && form.isDirty ? "form-footer sticky" : "form-footer"}>
-        {!form.refused && <ErrorMessage error={form.error} />}
+        {(!form.refused || isHomeless) && <ErrorMessage error={form.error} />}
         <div className="row">
           <Button
             type="submit"

@@ -63,7 +63,8 @@ function Totals({ report: { total, rows } }: { report: Report }) {
 }
 
 function Daily({ report }: { report: Report }) {
-  const [measure, buttons] = useToggle("show", MEASURES, ["cost", "time"]);
+  const isFree = report.total.cost_usd === 0;
+  const [measure, buttons] = useToggle("show", MEASURES, isFree ? ["time"] : ["cost", "time"]);
   const first = Math.floor(Date.parse(report.since) / 86_400_000);
   const key = measure === "cost" ? "cost_usd" : "sandbox_seconds";
   const values = dailySeries(report.days, key, first, today() - first + 1);
@@ -75,7 +76,11 @@ function Daily({ report }: { report: Report }) {
   });
   const scale =
     measure === "cost"
-      ? { values, showValue: cost, showTick: (usd: number) => `$${usd}` }
+      ? {
+          values,
+          showValue: cost,
+          showTick: (usd: number) => (Number.isInteger(usd) ? `$${usd}` : cost(usd)),
+        }
       : {
           values: values.map((seconds) => seconds / unit.seconds),
           showValue: (value: number) => duration(value * unit.seconds * 1000),

@@ -48,6 +48,10 @@ fn show(setting: &str, value: &Value, names: &BTreeMap<String, String>) -> Strin
         (Value::Null, _) => "none".into(),
         (Value::Bool(is_on), _) => if *is_on { "on" } else { "off" }.into(),
         (Value::String(text), _) => format!("{:.200}", names.get(text).unwrap_or(text)),
+        // A size that was given as 1500MB would be rounded in GiB.
+        (_, Some(bytes)) if setting.ends_with("_bytes") && bytes.is_multiple_of(1_000_000) => {
+            format!("{} MB", bytes / 1_000_000)
+        }
         (_, Some(bytes)) if setting.ends_with("_bytes") => ByteSize(bytes).to_string(),
         (_, Some(secs)) if setting.ends_with("_secs") => {
             format!("{:#}", SignedDuration::from_secs(secs.try_into().unwrap_or(i64::MAX)))
@@ -101,7 +105,7 @@ mod tests {
         });
         let new = json!({
             "version": 2, "name": "web", "allow": ["b.test", "c.test"], "setup": "sha256:00",
-            "ceilings": {"cpus": 2.0, "memory_bytes": null}, "idle_timeout_secs": 5400,
+            "ceilings": {"cpus": 2.0, "memory_bytes": 1_500_000_000}, "idle_timeout_secs": 5400,
             "budget": {"max_cost_usd": 2.5},
         });
         let lines: Vec<_> =
@@ -112,7 +116,7 @@ mod tests {
                 "allowed hosts gained c.test and lost a.test",
                 "budget max cost from none to $2.5",
                 "CPUs ceiling from none to 2",
-                "memory ceiling from 1.0 GiB to none",
+                "memory ceiling from 1.0 GiB to 1500 MB",
                 "idle timeout from 10m to 1h 30m",
                 "setup edited",
             ]

@@ -65,6 +65,9 @@ PUT,PATCH sessions/{id}/budget: change the limits of {id}
 POST sessions/{id}/fork: fork {id}[ as {session_id}]
 POST sessions/{id}/interrupt: interrupt {id}
 POST sessions/{id}/messages: send a message to {id}
+PUT attachments/{digest}: upload an attachment
+DELETE sessions/{id}/messages/{turn}: withdraw a queued message in {id}
+PATCH sessions/{id}/messages/{turn}: edit a queued message in {id}
 POST sessions/{id}/pull-request: ask for a pull request from {id}
 POST sessions/{id}/retry: retry {id}
 PUT sessions/{id}/shared: share {id} with the team
