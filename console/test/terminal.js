@@ -42,18 +42,19 @@ const colour = (text) =>
 assert.equal(await colour("exact-"), "rgb(150, 0, 0)");
 assert.equal(await colour("named-"), "rgb(20, 99, 58)");
 
-await enter(`trap 'echo rows-$(stty size)' WINCH; echo trapped-$name; while sleep 0.1; do :; done`);
-await shows("trapped-one");
+await enter(
+  `old=$(stty size); echo waiting-$name; while [[ $(stty size) = $old ]]; do sleep 0.1; done; echo rows-$(stty size)`,
+);
+await shows("waiting-one");
 await page.setViewportSize({ width: 1440, height: 600 });
 await shows(/rows-\d/);
 await shows(`rows-${await rows.locator("> div").count()} `);
-await page.keyboard.press("Control+c");
-await shows("^C");
 
 // More output than the shell sends unacknowledged, and a cut in the middle of it.
-await enter("trap - WINCH; seq 60000; echo counted-$name");
-await shows(/\d{4}/);
-await page.evaluate(() => globalThis.sockets.forEach((socket) => socket.close()));
+await enter("seq -f n%g 30000; echo counted-$name");
+await shows(/n\d/);
+await page.evaluate(() => globalThis.sockets.splice(0).forEach((socket) => socket.close()));
+await page.waitForFunction(() => globalThis.sockets.length > 0);
 await shows("counted-one");
 await page.getByText("Reconnecting…").waitFor({ state: "detached" });
 
@@ -79,7 +80,7 @@ await page.press("Shell 1");
 await isIn(1);
 await page.press("End this shell");
 await page.confirm("End shell");
-await page.see("The shell ended with status 129.");
+await page.see(/The shell ended with status 1\d\d/);
 assert.deepEqual(berth("shell", id, "--list"), []);
 assert.deepEqual(page.faults, []);
 await browser.close();

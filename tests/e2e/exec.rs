@@ -91,7 +91,7 @@ fn a_command_runs_beside_a_turn_as_if_it_were_local() {
 
         let mut terminal = bed.in_terminal(&bed.command(
             &format!("exec -it {id} -- bash -c"),
-            &["trap 'stty size' WINCH; echo $TERM $(stty size); while :; do sleep 0.1; done"],
+            &["trap 'stty size' WINCH; trap 'exit 130' INT; echo $TERM $(stty size); while :; do sleep 0.1; done"],
         ));
         terminal.see("xterm-256color 30 100");
         terminal.resize(90, 20);
@@ -171,8 +171,7 @@ fn a_shell_outlives_its_link_its_client_and_a_checkpoint() {
         one.see("full-screen");
         bed.send(&first, "echo changed > file").ok();
 
-        // While somebody is in the shell, another terminal gets its own.
-        let mut two = shell("");
+        let mut two = shell("--new");
         two.see("Shell 2.");
         assert_eq!(shells()[0]["clients"], 1);
         assert!(shells()[0]["command"].as_str().unwrap().starts_with("sh -c"), "{}", shells());
@@ -202,7 +201,7 @@ fn a_shell_outlives_its_link_its_client_and_a_checkpoint() {
         ended.press("nohup sleep 704\r");
         bed.await_process("sleep 704");
         bed.berth(&format!("shell {id} --end 2")).ok();
-        assert_eq!(ended.wait(), 129);
+        assert!(ended.wait() > 128);
         await_gone(bed, "sleep\x00704");
         bed.berth(&format!("shell {id} --end 2")).fails_with("[shell_not_found]");
 

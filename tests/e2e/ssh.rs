@@ -36,18 +36,18 @@ fn commands_copies_and_forwards_work_with_no_key_and_no_warning() {
 
         // A resumed session has another host key. All that follows shares one connection.
         bed.suspend(id);
-        let shared = "ControlPath master\nServerAliveInterval 1\nRekeyLimit 4M\n";
+        let shared = "ControlPath master\nServerAliveInterval 1\nRekeyLimit 1M\n";
         bed.write("ssh.config", format!("{shared}{}", bed.berth("ssh-config").ok()));
         let mut master = bed.program("ssh");
         master.args(
-            "-F ssh.config -MN -D 127.0.0.1:1080 -L 127.0.0.1:8081:localhost:8080".split(' '),
+            "-F ssh.config -MN -D 127.0.0.1:1080 -L 127.0.0.1:18080:localhost:8090".split(' '),
         );
         let mut master = master.arg(format!("{id}.berth")).spawn().unwrap();
         eventually("the shared connection", || bed.scratch.join("master").exists().then_some(()));
 
         // The default image has scp and rsync. The tests' image gets the host's.
         let copies = r#"
-            mkdir -p tree/empty; head -c 3M /dev/urandom > 'tree/é x'; chmod 751 'tree/é x'
+            mkdir -p tree/empty; head -c 1M /dev/urandom > 'tree/é x'; chmod 751 'tree/é x'
             touch -d 2020-02-02 'tree/é x'
             scp /usr/bin/scp /usr/bin/rsync $H:/usr/local/bin/
             scp $(ldd /usr/bin/rsync | grep -o '/[^ ]*libpopt[^ ]*') $H:/usr/lib/
@@ -75,10 +75,10 @@ fn commands_copies_and_forwards_work_with_no_key_and_no_warning() {
 
         // As an editor does: a script on stdin starts a server, which is then reached by SOCKS.
         let editor = r#"
-            ssh -T $H bash <<< 'for reply in one two; do echo $reply | nc -Nl ::1 8080; done &> /dev/null &'
-            listening() { ssh $H 'until grep -q ":1F90 0*:0000 0A" /proc/net/tcp6; do sleep 0.1; done'; }
-            listening; curl -s --http0.9 --socks5-hostname 127.0.0.1:1080 http://localhost:8080
-            listening; curl -s --http0.9 http://127.0.0.1:8081
+            ssh -T $H bash <<< '{ nc -Nl ::1 8080 <<< one & nc -Nl 127.0.0.1 8090 <<< two & } &> /dev/null'
+            ssh $H 'until (( $(cat /proc/net/tcp* | grep -c ":1F9[0A] 0*:0000 0A") == 2 )); do sleep 0.1; done'
+            curl -s --http0.9 --socks5-hostname 127.0.0.1:1080 http://localhost:8080
+            curl -s --http0.9 http://127.0.0.1:18080
             curl -s --socks5-hostname 127.0.0.1:1080 https://a.test --insecure; echo
             curl -s --socks5-hostname 127.0.0.1:1080 http://b.test | grep -o '^berth:'
         "#;

@@ -4,7 +4,7 @@
 class AdoptedStyle extends HTMLElement {
   private readonly sheet = new CSSStyleSheet();
 
-  override get textContent() {
+  override get textContent(): string {
     return "";
   }
 
