@@ -74,7 +74,8 @@ impl<'a> Peers<'a> {
         // It needs a folder in /run, and a user to drop to. Both stay in its own mounts.
         let private = r#"mount -t tmpfs tmpfs /run; mkdir /run/sshd
             printf '%s\n' root:*:0:0::/run:/bin/sh sshd:*:65534:65534::/run/sshd:/bin/false > /run/passwd
-            mount --bind /run/passwd /etc/passwd; exec "$0" -D -f sshd.conf"#;
+            mount --bind /run/passwd /etc/passwd; mount --bind /dev/null /etc/shadow
+            exec "$0" -D -f sshd.conf"#;
         let mut sshd = bed.program("unshare");
         sshd.args(["--mount", "sh", "-fec", private]).arg(fixture("sshd"));
         let sshd = sshd.stderr(Stdio::inherit()).spawn().unwrap();
