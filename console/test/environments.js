@@ -83,7 +83,7 @@ await field("Environment").selectOption("web");
 await page.enter("Time zone", "Asia/Tokyo");
 await page.enter("Repeat", "61 9 * * *");
 await refused("Repeat");
-await page.enter("Repeat", "30 9 1 1 *");
+await page.enter("Repeat", "30 9 1 7 *");
 const times = page.getByRole("list", { name: "Next runs" }).getByRole("listitem");
 await times.filter({ hasText: "9:30" }).nth(4).waitFor();
 await page.choose("Add a schedule", "Once, at a set time");

@@ -59,7 +59,8 @@ function LevelField({ environment, form }: TabProps) {
 
 function HostsField({ environment, form }: TabProps) {
   const { effective, allow } = environment;
-  const blocked = allow.filter((host) => effective && !effective.allow.includes(host)).join(", ");
+  const applied = new Set(effective?.allow);
+  const blocked = effective && allow.filter((host) => !applied.has(host)).join(", ");
   const denied = effective?.ceilings.denied_hosts.join(", ");
   const notes = (
     <>

@@ -1,6 +1,6 @@
 // One environment. Its tabs share one form, so a change on several of them is saved at once.
 import { Archive, Lock } from "lucide-react";
-import { useEffect, useRef } from "react";
+import { useEffect, useMemo, useRef } from "react";
 import { Redirect } from "wouter";
 import { navigate } from "wouter/use-browser-location";
 import { api, hasCode } from "../api/client";
@@ -51,7 +51,7 @@ function Environment({ environment, error }: { environment: Detail; error: Error
   const form = useSettingsForm({
     key: `environment ${id}`,
     record: environment,
-    settings: settingsOf(environment),
+    settings: useMemo(() => settingsOf(environment), [environment]),
     load: () => api.get("/v1/environments/{environment}", { path }),
     save: (body) => api.patch("/v1/environments/{environment}", { path, body }),
   });

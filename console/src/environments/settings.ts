@@ -12,7 +12,7 @@ export const BUILT_IN_POOL = "ccpool_default";
 /** From the most closed to the most open, as ceilings order them. */
 export const LEVELS: Record<Level, { title: string; description: string }> = {
   none: { title: "None", description: "Only the model and the session's repositories" },
-  trusted: { title: "Trusted", description: "Registries and common hosts, plus your own" },
+  trusted: { title: "Trusted", description: "Package registries and common hosts" },
   custom: { title: "Custom", description: "Only the hosts that you allow" },
   full: { title: "Full", description: "Any public host" },
 };

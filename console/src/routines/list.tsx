@@ -1,5 +1,6 @@
 // The list of routines.
 import { CalendarClock, Plus } from "lucide-react";
+import { Fragment } from "react";
 import { Link, useLocation } from "wouter";
 import { useGet } from "../api/queries";
 import type { Routine } from "../api/types";
@@ -11,14 +12,20 @@ import { describeCron } from "./cron";
 import { EVENTS } from "./github";
 import { knownZone } from "./zones";
 
-export function triggersOf({ cron, at, github, has_token }: Routine): string {
+export function triggersOf({ cron, at, github, has_token }: Routine) {
   const triggers = [
-    ...cron.map(describeCron),
+    ...cron.map((it) => (describeCron(it) === it ? <code>{it}</code> : describeCron(it))),
     at.length > 0 && "Set times",
     ...new Set(github.map(({ event }) => EVENTS[event].title)),
     has_token && "API",
   ];
-  return triggers.filter(Boolean).join(" · ") || "By hand";
+  const parts = triggers.filter(Boolean).map((trigger, index) => (
+    <Fragment key={index}>
+      {index > 0 && " · "}
+      {trigger}
+    </Fragment>
+  ));
+  return <span>{parts.length > 0 ? parts : "By hand"}</span>;
 }
 
 function nextRun({ paused, warnings, next, timezone }: Routine) {

@@ -1,6 +1,6 @@
 // A form for a stored record. It saves only the settings that were edited in it, and only if nobody
 // else has changed the same settings since.
-import { type ComponentProps, useRef, useState } from "react";
+import { type ComponentProps, useMemo, useRef, useState } from "react";
 import { ApiError, hasCode } from "../api/client";
 import { refreshAll } from "../api/queries";
 import type { Schemas } from "../api/types";
@@ -30,7 +30,8 @@ export type SettingsFormState<S extends Settings> = ReturnType<typeof useSetting
 export function useSettingsForm<S extends Settings>(options: Options<S>) {
   const { key, record, settings, load, save } = options;
   type Name = keyof S & string;
-  const form = useForm(key, showSettings(settings, record));
+  const shown = useMemo(() => showSettings(settings, record), [settings, record]);
+  const form = useForm(key, shown);
   // A draft may be days old, so each edit is kept with the stored value that it began from.
   const [origins, setOrigins] = useStored<Fields>(`origins ${key}`, {});
   const [conflict, setConflict] = useState<Error>();
