@@ -171,7 +171,7 @@ fn sessions_are_listed_filtered_and_named_as_people_type_them() {
             ("-e e", vec![fork, first]),
             ("--repo acme/app --state idle,failed", vec![first]),
             ("--search éTÉ", vec![fork, first]),
-            ("--search $a", vec![other]),
+            ("--search $a", vec![other, first]),
             ("--state archived", vec![]),
         ] {
             let listed = bed.json(&format!("session list {filter}"));

@@ -91,16 +91,16 @@ export function requestOf(draft: Draft, agent: Schemas["AgentKind"]): Schemas["N
     ...(draft.pr && {
       pull_request: {
         draft: draft["pull_request.draft"],
-        title: text("pull_request.title"),
-        base: text("pull_request.base"),
+        title: text("pull_request.title") ?? null,
+        base: text("pull_request.base") ?? null,
       },
     }),
     ...(hasAutoFix && {
       auto_fix: {
-        max_attempts: read("auto_fix.max_attempts", parseWholeNumber),
+        max_attempts: read("auto_fix.max_attempts", parseWholeNumber) ?? 5,
         max_cost_usd: read("auto_fix.max_cost_usd", parseDollars) ?? null,
-        prompt: text("auto_fix.prompt"),
-        bots: read("auto_fix.bots", (names) => names.split(/[\s,]+/).filter(Boolean)),
+        prompt: text("auto_fix.prompt") ?? null,
+        bots: read("auto_fix.bots", (names) => names.split(/[\s,]+/).filter(Boolean)) ?? [],
       },
     }),
     budget: {
