@@ -10,22 +10,27 @@ import "./conversation.css";
 import "./calls.css";
 import "./composer.css";
 import { Dock, Failure } from "./dock";
-import { type History, useHistory } from "./history";
+import { useHistory } from "./history";
 import { Root, rootOf } from "./input";
 import { useMessages } from "./messages";
 import { type Turns, turnsOf } from "./progress";
 import { PromptCard } from "./prompt";
 import { EditRescue, QueuedMessage } from "./queue";
-import { Scroller } from "./scroller";
+import { Scroller, type ScrollerProps } from "./scroller";
 import { toBlocks } from "./transcript";
 import { BlockView, MessageView } from "./turn";
 
 const NO_EVENTS: StoredEvent[] = [];
 
-function Blocks({ history, turns, ...props }: SessionProps & { history: History; turns: Turns }) {
+/** It renders the scroller, so that the scroller sees every change of height that it causes. */
+function Blocks({
+  scroller,
+  turns,
+  ...props
+}: SessionProps & { scroller: ScrollerProps; turns: Turns }) {
   const { session, isMine, log } = props;
   const { session_id: id, state } = session;
-  const { events, hasLater } = history;
+  const { events, hasLater } = scroller.history;
   const isShell = session.agent === "shell";
   const running = hasLater ? undefined : turns.running;
   const next = hasLater || running ? undefined : turns.queued[0];
@@ -50,7 +55,7 @@ function Blocks({ history, turns, ...props }: SessionProps & { history: History;
   const isStarting = state === "queued" || state === "starting";
 
   return (
-    <>
+    <Scroller {...scroller}>
       {blocks.map((block, index) => {
         const isNext =
           index === blocks.length - 1 && !block.source && block.turn === next && !!next;
@@ -76,7 +81,7 @@ function Blocks({ history, turns, ...props }: SessionProps & { history: History;
           {turns.queued.filter((turn) => turn !== blocks.at(-1)?.turn || !next).map(waiting)}
         </>
       )}
-    </>
+    </Scroller>
   );
 }
 
@@ -91,13 +96,15 @@ export function Conversation(props: SessionProps) {
   useCommands([!isFollowing && { title: "Go to the latest", group: "Conversation", run: follow }]);
   return (
     <div className={session.agent === "shell" ? "talk talk-shell" : "talk"} {...(isMine && target)}>
-      <Scroller {...{ history, isFollowing, setFollowing }}>
-        <Root value={rootOf(session)}>
-          <ShownSession value={session.session_id}>
-            {log.events ? <Blocks {...props} {...{ history, turns }} /> : !log.error && <Loading />}
-          </ShownSession>
-        </Root>
-      </Scroller>
+      <Root value={rootOf(session)}>
+        <ShownSession value={session.session_id}>
+          {log.events ? (
+            <Blocks {...props} turns={turns} scroller={{ history, isFollowing, setFollowing }} />
+          ) : (
+            <div className="talk-view">{!log.error && <Loading />}</div>
+          )}
+        </ShownSession>
+      </Root>
       <Dock {...props} turns={turns} onSend={follow} />
       {isMine && log.events && (
         <EditRescue id={session.session_id} queued={turns.queued} events={events} />

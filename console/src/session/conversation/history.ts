@@ -11,6 +11,8 @@ import type { Entry } from "./rows";
 const FOLLOWING_WEIGHT = 400;
 const READING_WEIGHT = 1400;
 const PAGE_WEIGHT = 200;
+/** About two screens. The first frame has no more, however long the session is. */
+const FIRST_WEIGHT = 30;
 
 /** One session's share of the history. Its event `seq` has the position `seq + offset`. */
 interface Segment {
@@ -39,7 +41,8 @@ async function pageAfter(segment: Segment, position: number): Promise<Entry[]> {
 }
 
 /** What to show once the log's latest events are `tail`. */
-export function advance(shown: Entry[], tail: Entry[], isFollowing: boolean): Entry[] {
+function advance(shown: Entry[], tail: Entry[], isFollowing: boolean): Entry[] {
+  if (shown.length === 0) return newest(tail, FIRST_WEIGHT);
   const joined = join(shown, tail);
   if (!isFollowing)
     return joined && weigh(shown) < READING_WEIGHT ? oldest(joined, READING_WEIGHT) : shown;
@@ -50,7 +53,11 @@ export function advance(shown: Entry[], tail: Entry[], isFollowing: boolean): En
 export type History = ReturnType<typeof useHistory>;
 
 export function useHistory(id: string, tail: StoredEvent[], isFollowing: boolean) {
-  const [state, setState] = useState({ events: tail as Entry[], tail, isFollowing });
+  const [state, setState] = useState(() => ({
+    events: advance([], tail, true),
+    tail,
+    isFollowing,
+  }));
   const [error, setError] = useState<Error>();
   const [isParentGone, setParentGone] = useState(false);
   const segments = useRef<Segment[]>([{ id, offset: 0, end: Infinity }]).current;
@@ -91,8 +98,12 @@ export function useHistory(id: string, tail: StoredEvent[], isFollowing: boolean
     const end = first.seq - 1;
     if (fork && !segmentAt(end))
       segments.push({ id: fork.from, offset: end - fork.last_event!, end });
+    const atHand = tail.filter((event) => event.seq <= end);
     return load(
-      () => pageBefore(segmentAt(end)!, first.seq),
+      async () =>
+        atHand.at(-1)?.seq === end
+          ? newest(atHand, PAGE_WEIGHT)
+          : pageBefore(segmentAt(end)!, first.seq),
       (old, page) => {
         if (old[0]?.seq !== first.seq) return old;
         return mayDrop ? oldest([...page, ...old], READING_WEIGHT) : [...page, ...old];

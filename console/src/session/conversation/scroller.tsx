@@ -9,12 +9,13 @@ import type { History } from "./history";
 /** This near to the end, the user is at the end. */
 const END_MARGIN = 24;
 
-interface Props {
+export interface ScrollerProps {
   history: History;
   isFollowing: boolean;
   setFollowing: (isFollowing: boolean) => void;
-  children: ReactNode;
 }
+
+type Props = ScrollerProps & { children: ReactNode };
 
 interface Snapshot {
   /** The first rows in view, each with its distance from the top of the window. */
@@ -44,7 +45,7 @@ export class Scroller extends Component<Props> {
     const box = this.box.current!;
     if (before.isFollowing !== this.props.isFollowing) this.isFollowing = this.props.isFollowing;
     else this.noticeScrollUp();
-    if (this.isFollowing || before.history.events === this.props.history.events) return null;
+    if (this.isFollowing) return null;
     const rows = [...box.querySelectorAll<HTMLElement>("[data-row]")];
     const topOf = (row: Element) => row.getBoundingClientRect().top;
     const edge = topOf(box);
