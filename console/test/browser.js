@@ -23,7 +23,7 @@ export async function launch() {
 /** Takes the bundle from a folder and not from the server, so that no Rust has to be built. */
 function serveBundle(context) {
   const file = (url) => join(process.env.BERTH_CONSOLE_DIST, basename(new URL(url).pathname));
-  return context.route(`${SERVER}/assets/*`, (route) =>
+  return context.route("http://{127.0.0.1,localhost}:7000/assets/*", (route) =>
     route.fulfill({ path: file(route.request().url()) }),
   );
 }

@@ -78,7 +78,8 @@ await page.goto(`/sessions/${id}/preview`);
 await page.see("No server is running");
 shell("node node_modules/vite/bin/vite.js </dev/null >/tmp/vite.log 2>&1 &");
 const pane = page.frameLocator("iframe");
-const connected = (tab) => tab.waitForEvent("console", (line) => /vite. connected/.test(line.text()));
+const connected = (tab) =>
+  tab.waitForEvent("console", (line) => /vite. connected/.test(line.text()));
 await Promise.all([connected(page), heading(pane, "First")]);
 await pane.locator("html").evaluate(() => (window.isSamePage = true));
 setTitle("Second");
@@ -129,20 +130,33 @@ async function reach({ other, server }) {
   const socket = new WebSocket(`${other.replace("http", "ws")}/secret`);
   await new Promise((done) => (socket.onclose = done));
   await Promise.all([load("img", `${other}/secret`), load("script", `${other}/secret`)]);
-  for (const path of ["/secret", "/.berth/entered?path=/secret"]) await load("iframe", other + path);
+  for (const path of ["/secret", "/.berth/entered?path=/secret"])
+    await load("iframe", other + path);
   const answers = await Promise.all([
     read(`${server}/v1/me`),
     read("/v1/me").then(() => fetch("/v1/me").then(async (it) => /user_id/.test(await it.text()))),
-    read(`${server}/v1/sessions`, { method: "POST", mode: "no-cors", body: '{"prompt":"x","agent":"shell"}' }),
+    read(`${server}/v1/sessions`, {
+      method: "POST",
+      mode: "no-cors",
+      body: '{"prompt":"x","agent":"shell"}',
+    }),
     read(`${other}/secret`),
     read(`${other}/secret`, { method: "POST", mode: "no-cors" }),
   ]);
-  return { answers: answers.filter(Boolean), cookies: document.cookie, key: await Promise.resolve().then(() => top.localStorage.getItem("x-berth-console")).catch(() => null) };
+  return {
+    answers: answers.filter(Boolean),
+    cookies: document.cookie,
+    key: await Promise.resolve()
+      .then(() => top.localStorage.getItem("x-berth-console"))
+      .catch(() => null),
+  };
 }
 assert.deepEqual(page.faults, []);
 const sessions = berth("session", "list").length;
 for (const hostile of [pane, tab]) {
-  const reached = await hostile.locator("html").evaluate(`(${reach})(${JSON.stringify({ other, server: SERVER })})`);
+  const reached = await hostile
+    .locator("html")
+    .evaluate(`(${reach})(${JSON.stringify({ other, server: SERVER })})`);
   assert.deepEqual(reached, { answers: [], cookies: "", key: null });
 }
 assert.equal(berth("session", "list").length, sessions);

@@ -55,7 +55,11 @@ export function Folder({ listing: { path, entries, total }, open }: Props) {
       <div className="files-scroll" ref={scroller}>
         {!shown.length && (
           <Empty>
-            {isPath ? "Press Enter to go there." : filter ? "No name matches." : "This folder is empty."}
+            {isPath
+              ? "Press Enter to go there."
+              : filter
+                ? "No name matches."
+                : "This folder is empty."}
           </Empty>
         )}
         <ul className="files-list" style={{ height: rows.getTotalSize() }}>
@@ -66,7 +70,6 @@ export function Folder({ listing: { path, entries, total }, open }: Props) {
               <li key={entry.name} style={{ top: start, height: ROW_HEIGHT }}>
                 <button
                   type="button"
-                  aria-label={readable(entry.name)}
                   disabled={entry.kind === "other"}
                   data-kind={entry.kind}
                   onClick={(event) => event.detail < 2 && openEntry(entry)}
@@ -76,9 +79,9 @@ export function Folder({ listing: { path, entries, total }, open }: Props) {
                     {readable(entry.name)}
                     {entry.link && <span className="muted"> → {readable(entry.link)}</span>}
                   </span>
-                  <small>{entry.kind === "file" && fileSize(entry.size)}</small>
-                  <small className="files-age">{entry.modified_at && age(entry.modified_at)}</small>
                 </button>
+                <small>{entry.kind === "file" && fileSize(entry.size)}</small>
+                <small className="files-age">{entry.modified_at && age(entry.modified_at)}</small>
               </li>
             );
           })}

@@ -21,6 +21,9 @@ import { readFile, Viewer } from "./viewer";
 /** The agent's folder. */
 const HOME: Place = { path: ".", kind: "folder" };
 
+/** The events after which files may have changed. */
+const CHANGES = ["turn_finished", "files_changed"];
+
 async function load(id: string, { path, kind }: Place, signal: AbortSignal) {
   if (kind === "file") return readFile(id, path, signal);
   return api
@@ -50,7 +53,7 @@ function Breadcrumbs({ path, open }: { path: string; open: (place: Place) => voi
   );
 }
 
-function Browser({ session }: SessionProps) {
+function Browser({ session, log }: SessionProps) {
   const id = session.session_id;
   const [place, setPlace] = useStored(`files ${id}`, HOME);
   const pane = useRef<HTMLDivElement>(null);
@@ -61,9 +64,8 @@ function Browser({ session }: SessionProps) {
     queryKey: ["files", id, place],
     queryFn: ({ signal }) => load(id, place, signal),
   });
-  const isIdle = session.state === "idle";
-  // A turn has ended, so files may have changed.
-  useEffect(() => void (isIdle && refetch({ cancelRefetch: false })), [isIdle, refetch]);
+  const changed = log.events?.findLast(({ type }) => CHANGES.includes(type))?.seq;
+  useEffect(() => void (changed && refetch({ cancelRefetch: false })), [changed, refetch]);
 
   const path = data?.path ?? place.path;
   const isFolder = !!data && "entries" in data;
@@ -84,10 +86,24 @@ function Browser({ session }: SessionProps) {
     <div className="files" ref={pane} tabIndex={-1}>
       <div className="files-bar">
         <Button kind="ghost" small icon={House} label="Workspace" onClick={() => open(HOME)} />
-        <Button kind="ghost" small icon={ArrowUp} label="Parent folder" disabled={!canGoUp} onClick={goUp} />
+        <Button
+          kind="ghost"
+          small
+          icon={ArrowUp}
+          label="Parent folder"
+          disabled={!canGoUp}
+          onClick={goUp}
+        />
         <Breadcrumbs path={path} open={open} />
         <CopyButton text={readable(path)} label="the path" />
-        <Button kind="ghost" small icon={RotateCw} label="Refresh" aria-busy={isFetching} onClick={() => refetch()} />
+        <Button
+          kind="ghost"
+          small
+          icon={RotateCw}
+          label="Refresh"
+          aria-busy={isFetching}
+          onClick={() => refetch()}
+        />
         <Button
           kind="ghost"
           small
