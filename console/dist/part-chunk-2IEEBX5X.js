@@ -1,0 +1,1 @@
+function o(t,c){let e=URL.createObjectURL(new Blob([t],{type:"application/octet-stream"}));Object.assign(document.createElement("a"),{href:e,download:c}).click(),setTimeout(()=>URL.revokeObjectURL(e),6e4)}export{o as a};
