@@ -73,6 +73,8 @@ await inspect(page, "sign-in");
 
 const env = { HOME: `${process.cwd()}/terminal` };
 const login = spawn("./berth", ["login", SERVER], { env });
+// It may exit before the click that approves it has returned.
+const loginExit = once(login, "exit");
 let stderr = "";
 while (!/\/login\/\w+\n/.test(stderr)) stderr += (await once(login.stderr, "data"))[0];
 await page.goto(stderr.trim().split("\n").at(-1));
@@ -80,7 +82,7 @@ await signInAs(page, "dev");
 await page.see(`Code ${/code (\w+)/.exec(stderr)[1]}`);
 await inspect(page, "approve");
 await page.press("Approve");
-assert.deepEqual(await once(login, "exit"), [0, null]);
+assert.deepEqual(await loginExit, [0, null]);
 const terminal = (...words) => execFileSync("./berth", words, { env, encoding: "utf8" });
 assert.match(terminal("token", "list"), /terminal .*in use here\n.*Chrome on Linux .*browser/);
 
