@@ -11,10 +11,6 @@ api.get("/v1/session");
 api.delete("/v1/me");
 // @ts-expect-error The path parameter is missing.
 api.get("/v1/sessions/{id}");
-// @ts-expect-error The path parameter has another name.
-useGet("/v1/sessions/{id}", { path: { session: "session_1" } });
-// @ts-expect-error An optional query parameter is misspelled.
-useGet("/v1/sessions", { query: { shared: true, archive: true } });
 // @ts-expect-error The body is missing.
 postOnce("/v1/sessions/{id}/messages", { path });
 // @ts-expect-error An optional field is misspelled.
@@ -25,3 +21,10 @@ api.post("/v1/environments", { body: { name: "web", network: "all" } });
 api.post("/v1/sessions/{id}/retry", { path, body: {} });
 // @ts-expect-error The response has no such field.
 api.get("/v1/me").then((user) => user.name);
+
+export function useWrongly() {
+// @ts-expect-error The path parameter has another name.
+useGet("/v1/sessions/{id}", { path: { session: "session_1" } });
+// @ts-expect-error An optional query parameter is misspelled.
+useGet("/v1/sessions", { query: { shared: true, archive: true } });
+}

@@ -54,7 +54,7 @@ export function openStream(
 
   return new Promise((opened, refused) => {
     let finish = () => {};
-    let cut = (_error: unknown) => {};
+    let cut: (error: unknown) => void = () => {};
     const ended = new Promise<void>((resolve, reject) => {
       finish = resolve;
       cut = reject;
