@@ -30,11 +30,13 @@ export function duration(ms: number): string {
 
 export const GIB = 2 ** 30;
 export const size = (bytes: number): string =>
-  bytes < 2 ** 20
-    ? `${Math.ceil(bytes / 1024)} KiB`
-    : bytes < GIB
-      ? `${(bytes / 2 ** 20).toFixed(1)} MiB`
-      : `${(bytes / GIB).toFixed(1)} GiB`;
+  bytes < 1024
+    ? `${Math.round(bytes)} B`
+    : bytes < 2 ** 20
+      ? `${Math.ceil(bytes / 1024)} KiB`
+      : bytes < GIB
+        ? `${(bytes / 2 ** 20).toFixed(1)} MiB`
+        : `${(bytes / GIB).toFixed(1)} GiB`;
 export const cost = (usd: number): string => `$${usd.toFixed(usd > 0 && usd < 0.01 ? 4 : 2)}`;
 /** Turns `needs_input` into "needs input". */
 export const words = (key: string): string => key.replaceAll("_", " ");

@@ -7,8 +7,14 @@ const cache = new Map<string, unknown>();
 const listeners = new Set<() => void>();
 const notify = () => listeners.forEach((listener) => listener());
 
+/**
+ * A form's edits belong to their tab, or another tab would save what it does not show. They are in
+ * sessionStorage for a reload, and in localStorage in case the tab is closed.
+ */
+const isPerTab = (key: string) => /^\S+ (form|origins) /.test(key);
+
 addEventListener("storage", ({ key }) => {
-  if (key) cache.delete(key);
+  if (key && !isPerTab(key)) cache.delete(key);
   notify();
 });
 
@@ -18,7 +24,8 @@ function subscribe(listener: () => void) {
 }
 
 function read(key: string): unknown {
-  if (!cache.has(key)) cache.set(key, JSON.parse(localStorage.getItem(key) ?? "null"));
+  if (!cache.has(key))
+    cache.set(key, JSON.parse(sessionStorage.getItem(key) ?? localStorage.getItem(key) ?? "null"));
   return cache.get(key);
 }
 
@@ -27,9 +34,10 @@ function write(key: string, value: unknown, isSecret: boolean) {
   notify();
   if (isSecret) return;
   // If the new value does not fit, the old one must not come back in its place.
-  localStorage.removeItem(key);
+  const stores = isPerTab(key) ? [sessionStorage, localStorage] : [localStorage];
+  stores.forEach((store) => store.removeItem(key));
   try {
-    if (value !== null) localStorage.setItem(key, JSON.stringify(value));
+    if (value !== null) stores.forEach((store) => store.setItem(key, JSON.stringify(value)));
   } catch {
     addEventListener("beforeunload", (event) => read(key) === value && event.preventDefault());
   }
@@ -39,8 +47,7 @@ function write(key: string, value: unknown, isSecret: boolean) {
 export type Setter<T> = (next: T | null | ((current: T) => T | null)) => void;
 
 /**
- * State that survives a reload, and is shared by every component and tab that uses the same key.
- * A secret is kept only in memory.
+ * State that survives a reload, and is shared by all that use the same key. A secret is kept only in memory.
  */
 export function useStored<T>(name: string, empty: T, { isSecret = false } = {}): [T, Setter<T>] {
   const key = `${useCurrentUser().user_id} ${name}`;
@@ -56,7 +63,11 @@ export function useStored<T>(name: string, empty: T, { isSecret = false } = {}):
 
 /** Removes the user's values whose names contain `part`, such as a deleted session's id. */
 export function forget(userId: string, part = "") {
-  for (const key of new Set([...Object.keys(localStorage), ...cache.keys()])) {
+  for (const key of new Set([
+    ...Object.keys(localStorage),
+    ...Object.keys(sessionStorage),
+    ...cache.keys(),
+  ])) {
     if (key.startsWith(`${userId} `) && key.includes(part)) write(key, null, false);
   }
 }

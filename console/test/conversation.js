@@ -128,7 +128,7 @@ await press("Deny");
 await hasText(turn(5), "heard: use the cache");
 
 // The mode and the model change between turns, and approving a plan leaves plan mode.
-await press("Mode: Ask");
+await press("Mode: Default mode");
 await page.getByRole("menuitemradio", { name: /^Plan/ }).click();
 await press("Model: Default model");
 await page.getByRole("menuitemradio", { name: "Haiku" }).click();
@@ -151,7 +151,7 @@ await press("Send back");
 await hasText(turn(7).locator(".call-reason"), "Say which column");
 await page.waitForFunction(() => document.querySelector(".ask textarea")?.value === "");
 await press("Approve");
-await talk.getByRole("button", { name: "Mode: Ask" }).waitFor();
+await talk.getByRole("button", { name: "Mode: Default mode" }).waitFor();
 await ended(7);
 
 // A dropped connection loses and repeats nothing, and an interrupt is no failure.

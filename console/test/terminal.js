@@ -64,7 +64,11 @@ await enter(
 await shows("full-screen");
 await page.reload();
 await shows("full-screen");
-await page.locator(".xterm").click();
+// Choosing the pane gives the terminal the keys, which would otherwise be shortcuts.
+await page.go("Network");
+await page.go("Terminal");
+await page.locator(".xterm textarea:focus").waitFor({ state: "attached" });
+await shows("full-screen");
 await page.keyboard.press("Enter");
 await shows("counted-one");
 await inspect(page, "terminal");

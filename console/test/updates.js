@@ -79,4 +79,22 @@ await page.press("Unarchive");
 await page.see("Make it my default");
 assert.equal(run("env show web").archived, false);
 assert.deepEqual(page.faults, []);
+
+// A message whose answer was lost runs once, even if it is sent again after a reload.
+const lost = berth("run", "--agent", "shell", "true").session_id;
+await page.goto(`/sessions/${lost}`);
+await page.route("**/messages", async (route) => {
+  if (route.request().method() !== "POST") return route.fallback();
+  await route.fetch();
+  await route.abort();
+});
+await page.enter("Message", "echo once");
+await page.press("Send");
+await page.see("Cannot reach the server");
+await page.unroute("**/messages");
+await page.reload();
+await page.press("Send");
+await page.getByRole("button", { name: "Send", disabled: true }).waitFor();
+assert.equal(berth("session", "show", lost).turns, 2);
+
 await browser.close();

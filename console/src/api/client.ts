@@ -1,4 +1,6 @@
 // The API client. Its paths, parameters, bodies and results are typed by the OpenAPI document.
+import { sha256 } from "@noble/hashes/sha2.js";
+import { bytesToHex, randomBytes } from "@noble/hashes/utils.js";
 import createClient from "openapi-fetch";
 import type { paths } from "./schema";
 import type { ErrorCode, Schemas } from "./types";
@@ -156,19 +158,25 @@ export async function putFile(url: Path<"put">, path: object, body: Blob, signal
   if (!response.ok) throw responseError(response.status, error);
 }
 
-/** The idempotency keys of the requests that have not succeeded yet. */
-const pendingKeys = new Map<string, string>();
+const attemptName = (url: string, path: unknown) => `attempt ${JSON.stringify([url, path])}`;
 
 /**
- * A POST with an idempotency key. Repeating it after a failure reuses the key, so the server does
- * not act twice if only its response was lost.
+ * A POST with an idempotency key. Repeating it after a failure reuses the key, even after a reload,
+ * so the server does not act twice if only its response was lost.
  */
-export async function postOnce<P extends Path<"post">>(path: P, ...[options]: Args<"post", P>) {
-  const request = JSON.stringify([path, options]);
-  const key = pendingKeys.get(request) ?? crypto.getRandomValues(new BigUint64Array(2)).join("-");
-  pendingKeys.set(request, key);
+export async function postOnce<P extends Path<"post">>(url: P, ...[options]: Args<"post", P>) {
+  const { path, body } = (options ?? {}) as AnyOptions;
+  const name = attemptName(url, path);
+  const request = bytesToHex(sha256(new TextEncoder().encode(JSON.stringify([body]))));
+  const [earlier, earlierKey] = sessionStorage.getItem(name)?.split(" ") ?? [];
+  const key = earlier === request ? earlierKey : bytesToHex(randomBytes(16));
+  sessionStorage.setItem(name, `${request} ${key}`);
   const withKey = { ...options, header: { "Idempotency-Key": key } };
-  const { data } = await send("post", path, withKey, "json");
-  pendingKeys.delete(request);
+  const { data } = await send("post", url, withKey, "json");
+  sessionStorage.removeItem(name);
   return data as Result<"post", P>;
 }
+
+/** The user has given up the failed request, so the same one later is meant anew. */
+export const forgetAttempt = (url: Path<"post">, path?: object) =>
+  sessionStorage.removeItem(attemptName(url, path));

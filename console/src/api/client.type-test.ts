@@ -23,8 +23,8 @@ api.post("/v1/sessions/{id}/retry", { path, body: {} });
 api.get("/v1/me").then((user) => user.name);
 
 export function useWrongly() {
-// @ts-expect-error The path parameter has another name.
-useGet("/v1/sessions/{id}", { path: { session: "session_1" } });
-// @ts-expect-error An optional query parameter is misspelled.
-useGet("/v1/sessions", { query: { shared: true, archive: true } });
+  // @ts-expect-error The path parameter has another name.
+  useGet("/v1/sessions/{id}", { path: { session: "session_1" } });
+  // @ts-expect-error An optional query parameter is misspelled.
+  useGet("/v1/sessions", { query: { shared: true, archive: true } });
 }

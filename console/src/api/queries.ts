@@ -32,7 +32,12 @@ export const COSTLY = {
 export const refreshAll = () =>
   queryClient.invalidateQueries({ predicate: (query) => !query.meta?.isCostly });
 
-addEventListener(CHANGED, refreshAll);
+const otherTabs = new BroadcastChannel(CHANGED);
+otherTabs.onmessage = () => document.hidden || refreshAll();
+addEventListener(CHANGED, () => {
+  refreshAll();
+  otherTabs.postMessage(null);
+});
 
 /** Fetches a route again, whatever its parameters. */
 export const refresh = (path: Path<"get">) => queryClient.invalidateQueries({ queryKey: [path] });

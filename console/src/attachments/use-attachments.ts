@@ -1,4 +1,6 @@
 // The files that will go with a message. Each is uploaded as soon as it is chosen.
+import { sha256 } from "@noble/hashes/sha2.js";
+import { bytesToHex } from "@noble/hashes/utils.js";
 import type { ClipboardEvent, DragEvent } from "react";
 import { putFile } from "../api/client";
 import type { Schemas } from "../api/types";
@@ -21,12 +23,11 @@ export const chosenFiles = new Map<string, Blob>();
 
 /** A page that is served over plain HTTP has no `crypto.subtle`. */
 async function digestOf(file: File) {
-  const { sha256 } = await import("@noble/hashes/sha2.js");
   const hash = sha256.create();
   const reader = file.stream().getReader();
   for (let chunk = await reader.read(); !chunk.done; chunk = await reader.read())
     hash.update(chunk.value);
-  return `sha256:${[...hash.digest()].map((byte) => byte.toString(16).padStart(2, "0")).join("")}`;
+  return `sha256:${bytesToHex(hash.digest())}`;
 }
 
 async function upload(file: File, signal: AbortSignal): Promise<Attachment> {
@@ -62,9 +63,14 @@ export function useAttachments(key: string) {
       const done = upload(file, controller.signal).then((it) => restore([it]));
       const current = { name: file.name, controller, done };
       setUploads((old) => [...old, current]);
+      const askBeforeLeaving = (event: Event) => event.preventDefault();
+      addEventListener("beforeunload", askBeforeLeaving);
       done
         .catch((error: Error) => controller.signal.aborted || showError(error))
-        .finally(() => setUploads((old) => old.filter((it) => it !== current)));
+        .finally(() => {
+          removeEventListener("beforeunload", askBeforeLeaving);
+          setUploads((old) => old.filter((it) => it !== current));
+        });
     }
   };
   const hasFiles = (event: DragEvent) => event.dataTransfer.types.includes("Files");

@@ -2,7 +2,7 @@
 import { Download } from "lucide-react";
 import type { ReactNode } from "react";
 import { useLocation } from "wouter";
-import { api } from "../api/client";
+import { api, postOnce } from "../api/client";
 import { repositoryName } from "../format";
 import { ActionButton } from "../ui/button";
 import { Copy } from "../ui/copy";
@@ -23,7 +23,7 @@ function Fork({ session, close }: Props) {
   const finished = (session.current_turn ?? session.turns + 1) - 1;
   const turns = Array.from({ length: finished }, (_, index) => String(finished - index));
   const fork = async () => {
-    const { session_id } = await api.post("/v1/sessions/{id}/fork", {
+    const { session_id } = await postOnce("/v1/sessions/{id}/fork", {
       path: { id: session.session_id },
       body: { at_turn: Number(form.values.at_turn) || undefined },
     });

@@ -12,11 +12,13 @@ import { takeFocus } from "../shell/focus";
 import { useTitle } from "../shell/title";
 import { SidebarButton } from "../shell/top-bar";
 import { useStored } from "../storage";
+import { CopyButton } from "../ui/copy";
 import { Code, ErrorMessage } from "../ui/error";
-import { type Children, Empty, Loaded, OnDemand, Page } from "../ui/layout";
+import { Card, type Children, Empty, Loaded, OnDemand, Page } from "../ui/layout";
 import { useCurrentUser } from "../user";
 import { useArrangement } from "./arrangement";
 import { Conversation } from "./conversation/conversation";
+import { useDraft } from "./conversation/draft";
 import { Header } from "./header";
 import { useLog } from "./log";
 import "./page.css";
@@ -104,7 +106,19 @@ const Frame = ({ children }: Children) => (
   </div>
 );
 
-const Gone = () => (
+/** What the user had typed for a session that is gone. */
+function Unsent({ id }: { id: string }) {
+  const comments = Object.values(useStored<Record<string, string>>(`review texts ${id}`, {})[0]);
+  const text = [useDraft(id).text, ...comments].filter(Boolean).join("\n\n");
+  if (!text) return null;
+  return (
+    <Card title="What you had not sent" actions={<CopyButton text={text} label="the text" />}>
+      <pre>{text}</pre>
+    </Card>
+  );
+}
+
+const Gone = ({ id }: { id: string }) => (
   <Page title="Session not found">
     <Empty
       icon={SearchX}
@@ -116,6 +130,7 @@ const Gone = () => (
     >
       It has been deleted, or its owner does not share it. <Code code="session_not_found" />
     </Empty>
+    <Unsent id={id} />
   </Page>
 );
 
@@ -127,7 +142,7 @@ export function SessionPage({ id, pane }: { id: string; pane?: string }) {
   if ([error, log.error].some((one) => hasCode(one, "session_not_found")))
     return (
       <Frame>
-        <Gone />
+        <Gone id={id} />
       </Frame>
     );
   if (!session) {

@@ -135,8 +135,10 @@ async fn a_layer_is_collected_only_when_no_session_or_fork_holds_it(site: Site) 
             parent.plan.clone(),
         )
     };
-    assert!(store.fork_session(id, Some(3), record()).await.is_err());
-    let fork = store.fork_session(id, Some(1), record()).await.unwrap().id;
+    assert!(store.fork_session(id, Some(3), record(), None).await.is_err());
+    let key = Idempotency { key: Digest::of("key"), request: Digest::of("fork") };
+    let fork = store.fork_session(id, Some(1), record(), Some(&key)).await.unwrap().id;
+    assert_eq!(store.fork_session(id, Some(1), record(), Some(&key)).await.unwrap().id, fork);
     assert_eq!(site.collect().await, []);
     store.delete_session(id).await.unwrap();
     assert_eq!(site.collect().await, [layers[1].digest]);

@@ -56,8 +56,8 @@ const Reason = ({ call }: Props) =>
 const CommandCall = ({ call }: Props) => (
   <Disclosure
     icon={SquareTerminal}
-    title={call.status === "running" ? "Running" : call.status === "denied" ? "Run" : "Ran"}
-    subject={clip(textOf(call.input, "description"), 300) || "a command"}
+    title="Command"
+    subject={clip(textOf(call.input, "description"), 300)}
     aside={<Status call={call} />}
     isOpen
   >
@@ -112,7 +112,7 @@ function PlanCall({ call }: Props) {
         )}
       </Disclosure>
       <div className="fold-body">
-        <Reason call={call} />
+        {call.status === "failed" ? <Result call={call} /> : <Reason call={call} />}
       </div>
     </>
   );

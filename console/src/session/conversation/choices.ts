@@ -16,11 +16,15 @@ export const MODELS: Choice[] = [
 ];
 
 export const MODES: Choice[] = [
-  { value: "default", title: "Ask", hint: "Runs commands and edits files. Asks for anything else" },
+  {
+    value: "default",
+    title: "Default mode",
+    hint: "Runs commands and edits files. Asks for anything else",
+  },
   { value: "plan", title: "Plan", hint: "Explores, and proposes a plan for you to approve" },
   { value: "acceptEdits", title: "Accept edits", hint: "Approves every edit in the workspace" },
   { value: "auto", title: "Auto", hint: "A model decides what needs your approval" },
-  { value: "dontAsk", title: "Never ask", hint: "Denies whatever it would have asked for" },
+  { value: "dontAsk", title: "Don’t ask", hint: "Denies whatever it would have asked for" },
   { value: "bypassPermissions", title: "Allow everything", hint: "Uses any tool without asking" },
 ];
 

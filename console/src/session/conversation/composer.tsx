@@ -3,7 +3,7 @@ import { ArrowUp, Square } from "lucide-react";
 import { useRef, useState } from "react";
 import { AttachButton, ChosenFiles } from "../../attachments/picker";
 import { useAttachments } from "../../attachments/use-attachments";
-import { api, postOnce } from "../../api/client";
+import { api, forgetAttempt, postOnce } from "../../api/client";
 import type { Schemas, Session } from "../../api/types";
 import { useAction } from "../../ui/action";
 import { ActionButton, Button } from "../../ui/button";
@@ -108,6 +108,7 @@ export function Composer({ session, turns, onSend }: Props) {
           value={text}
           onChange={(next) => {
             set(next || null);
+            if (!next) forgetAttempt("/v1/sessions/{id}/messages", path);
             if (sending.error) sending.clear();
           }}
           onSubmit={send}

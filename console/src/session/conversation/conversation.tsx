@@ -14,7 +14,7 @@ import { useHistory } from "./history";
 import { Root, rootOf } from "./input";
 import { useMessages } from "./messages";
 import { type Turns, turnsOf } from "./progress";
-import { PromptCard } from "./prompt";
+import { AnswerRescue, PromptCard } from "./prompt";
 import { EditRescue, QueuedMessage } from "./queue";
 import { Scroller, type ScrollerProps } from "./scroller";
 import { toBlocks } from "./transcript";
@@ -107,7 +107,10 @@ export function Conversation(props: SessionProps) {
       </Root>
       <Dock {...props} turns={turns} onSend={follow} />
       {isMine && log.events && (
-        <EditRescue id={session.session_id} queued={turns.queued} events={events} />
+        <>
+          <EditRescue id={session.session_id} queued={turns.queued} events={events} />
+          <AnswerRescue {...{ session, events }} />
+        </>
       )}
     </div>
   );

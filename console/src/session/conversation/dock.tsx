@@ -60,7 +60,11 @@ export function Failure({ session, isMine, log }: SessionProps) {
             Open the environment
           </Link>
           {cause.hasShell && (
-            <Link className="button" href={`/sessions/${path.id}/terminal`}>
+            <Link
+              className="button"
+              href={`/sessions/${path.id}/terminal`}
+              state={{ opensShell: true }}
+            >
               Open a terminal where it failed
             </Link>
           )}

@@ -22,8 +22,11 @@ export function noteOf(event: StoredEvent): Content | undefined {
     }
     case "mode_changed":
       return note(`Mode: ${modeTitle(event.permission_mode)}`);
-    case "files_changed":
-      return note(`Changed outside the conversation: ${event.paths.join(", ")}`);
+    case "files_changed": {
+      const names = event.paths.slice(0, 3).map((path) => path.split("/").at(-1));
+      const others = event.paths.length > names.length ? " and others" : "";
+      return note(`Changed outside the conversation: ${names.join(", ")}${others}`);
+    }
     case "pull_request":
       return { kind: "pull request", url: event.url };
     case "forked":

@@ -1,14 +1,16 @@
 // Where the user answers the agent: a plan, a request for permission, or questions.
-import { type ReactNode, useId, useMemo } from "react";
+import { type ReactNode, useEffect, useId, useMemo } from "react";
 import { api } from "../../api/client";
-import type { Schemas } from "../../api/types";
+import type { Schemas, Session, StoredEvent } from "../../api/types";
 import { useStored } from "../../storage";
 import { useAction } from "../../ui/action";
 import { Button } from "../../ui/button";
 import { ErrorMessage } from "../../ui/error";
 import { Markdown } from "../../ui/markdown";
+import { toast } from "../../ui/toast";
 import { EDIT_TOOLS } from "./call";
 import { Command, EditDiff, Fields } from "./call-bodies";
+import { useDraft } from "./draft";
 import { editLines } from "./edit-diff";
 import { answerText, clip, type Question, questionsOf, textOf, toolName } from "./input";
 import { TextBox } from "./text-box";
@@ -25,8 +27,33 @@ interface Draft {
   typed?: Record<number, string>;
 }
 
+/** The unsent answers of a session, by request id. */
+const useDrafts = (id: string) => useStored<Record<string, Draft>>(`answers ${id}`, {});
+
+/** Moves what was typed in an answer to the message box, if the agent stops asking. */
+export function AnswerRescue({ session, events }: { session: Session; events: StoredEvent[] }) {
+  const [drafts, setDrafts] = useDrafts(session.session_id);
+  const box = useDraft(session.session_id);
+  useEffect(() => {
+    const isOpen = (id: string) => session.prompts.some((prompt) => prompt.request_id === id);
+    const late = Object.keys(drafts).find((id) => !isOpen(id));
+    if (!late || document.hidden || (events.at(-1)?.seq ?? 0) < session.last_event) return;
+    setDrafts(({ [late]: draft, ...others }) => {
+      const text = [draft?.reason, ...Object.values(draft?.typed ?? {})].join("\n").trim();
+      if (text && !events.some((it) => it.type === "answer" && it.request_id === late)) {
+        box.add(text);
+        toast("The agent is no longer asking. Your words are in the message box.");
+      }
+      return others;
+    });
+  });
+  return null;
+}
+
 function useAnswer({ id, prompt: { request_id } }: Props) {
-  const [draft, setDraft] = useStored<Draft>(`answer ${id} ${request_id}`, {});
+  const [drafts, setDrafts] = useDrafts(id);
+  const draft = Object.hasOwn(drafts, request_id) ? drafts[request_id]! : {};
+  const setDraft = (next: Draft) => setDrafts((old) => ({ ...old, [request_id]: next }));
   const action = useAction();
   const send = (fields: () => Omit<Schemas["Answer"], "request_id">) =>
     action.run(async () => {
@@ -34,7 +61,7 @@ function useAnswer({ id, prompt: { request_id } }: Props) {
         path: { id },
         body: { request_id, ...fields() },
       });
-      setDraft(null);
+      setDraft({});
     });
   return { draft, setDraft, send, error: action.error };
 }
@@ -54,7 +81,9 @@ function Request({ tool, input }: Schemas["Prompt"]) {
   const lines = useMemo(() => (EDIT_TOOLS.includes(tool) ? editLines(input) : []), [tool, input]);
   const command = tool === "Bash" && textOf(input, "command");
   const shown = command ? ["command"] : ["old_string", "new_string", "content", "new_source"];
-  const others = Object.entries(Object(input)).filter(([name]) => !shown.includes(name));
+  const others = Object.entries(Object(input)).filter(
+    ([name, value]) => !shown.includes(name) && !(name === "replace_all" && value === false),
+  );
   return (
     <>
       <div className="call-panel">

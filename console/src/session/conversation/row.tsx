@@ -14,9 +14,9 @@ import {
   TriangleAlert,
   X,
 } from "lucide-react";
-import { memo } from "react";
+import { memo, use } from "react";
 import { Link } from "wouter";
-import { AttachmentList } from "../../attachments/list";
+import { AttachmentList, ShownSession } from "../../attachments/list";
 import { ApiError } from "../../api/client";
 import { useGet } from "../../api/queries";
 import { duration } from "../../format";
@@ -117,7 +117,18 @@ function Fork({ row: { from, turn } }: { row: RowOf<"fork"> }) {
 }
 
 function Note({ row: { text, tone, code } }: { row: RowOf<"note"> }) {
+  const id = use(ShownSession);
   if (!tone) return <p className="talk-note">{clip(text, 4000)}</p>;
+  if (code === "egress_denied" && text.includes("To allow it"))
+    return (
+      <p className={`talk-note ${tone}`}>
+        <TriangleAlert aria-hidden />
+        <span>
+          {clip(text.split("To allow it")[0]!, 4000)}
+          <Link href={`/sessions/${id}/network`}>See the refused hosts</Link>
+        </span>
+      </p>
+    );
   return (
     <p className={`talk-note ${tone}`}>
       <TriangleAlert aria-hidden />

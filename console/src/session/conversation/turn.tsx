@@ -3,13 +3,14 @@ import { GitFork } from "lucide-react";
 import { memo, type ReactNode, useState } from "react";
 import { navigate } from "wouter/use-browser-location";
 import { AttachmentList } from "../../attachments/list";
-import { api, ApiError } from "../../api/client";
+import { postOnce, ApiError } from "../../api/client";
 import type { Schemas } from "../../api/types";
 import { dateTime, duration, size } from "../../format";
 import { Output } from "../../ui/ansi";
 import { ActionButton } from "../../ui/button";
 import { CopyButton } from "../../ui/copy";
 import { ErrorText } from "../../ui/error";
+import { Markdown } from "../../ui/markdown";
 import { clip } from "./input";
 import { elapsed } from "./progress";
 import { RowView } from "./row";
@@ -32,10 +33,16 @@ export const MessageView = memo(({ message }: { message: Message }) => {
   const [isWhole, setWhole] = useState(false);
   const start = text.slice(0, FOLDED_LENGTH).split("\n").slice(0, FOLDED_LINES).join("\n");
   const isFolded = !isWhole && start.length < text.trimEnd().length;
+  const shown = isFolded ? `${start}…` : text;
   return (
     <div className="message" title={dateTime(time)}>
       {origin && <small>{SOURCES[origin.source]}</small>}
-      <div className="message-text">{isFolded ? `${start}…` : text}</div>
+      {/* Review comments quote their code in such a block. */}
+      {text.includes("```diff\n") ? (
+        <Markdown text={shown} />
+      ) : (
+        <div className="message-text">{shown}</div>
+      )}
       {isFolded && (
         <button type="button" className="output-more" onClick={() => setWhole(true)}>
           Show the whole message
@@ -72,7 +79,7 @@ const Footer = memo(
     const { text, code, ms, kind, canFork } = ending;
     const fork = async () => {
       const body = { at_turn: turn };
-      const created = await api.post("/v1/sessions/{id}/fork", { path: { id: id! }, body });
+      const created = await postOnce("/v1/sessions/{id}/fork", { path: { id: id! }, body });
       navigate(`/sessions/${created.session_id}`);
     };
     return (

@@ -16,6 +16,9 @@ import "./terminal.css";
 
 const AWAKE = ["idle", "running", "needs_input"];
 
+/** What has the focus when the user has just gone to this pane. */
+const JUST_CHOSEN = 'a[href$="/terminal"], section[aria-label="Terminal"]';
+
 /** One use of the terminal. A new object starts the terminal afresh. */
 interface Visit {
   /** Without one, a shell is started. */
@@ -51,11 +54,11 @@ function Shells({ id, state }: { id: string; state: SessionProps["session"]["sta
   };
   const open = (shell?: Shell) => begin({ shell, takesFocus: true });
 
-  // Only at first, and only in a session that is awake, does a shell open by itself.
+  // A shell opens by itself only at first, and only if the session is awake or a link asked.
   if (visit === undefined && list.data) {
     const shell = list.data.find(({ key }) => key === lastKey) ?? list.data[0];
-    const takesFocus = !!document.activeElement?.matches('a[href$="/terminal"]');
-    if (shell || isAwake) begin({ shell, takesFocus });
+    const takesFocus = !!document.activeElement?.matches(JUST_CHOSEN);
+    if (shell || isAwake || history.state?.opensShell) begin({ shell, takesFocus });
     else setVisit(null);
   }
 

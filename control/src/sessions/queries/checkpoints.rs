@@ -8,7 +8,7 @@ use sqlx::AnyConnection;
 
 use super::event_encoding::Packed;
 use super::log::Log;
-use super::sessions::SessionRecord;
+use super::sessions::{Idempotency, SessionRecord};
 use crate::infra::blobs::{Referrer, add_reference, may_read, release_all_but};
 use crate::infra::db::{Count, Json, Store, sql_int, to_json};
 use crate::infra::error::{ControlError, Result};
@@ -146,6 +146,7 @@ impl Store {
         parent: &SessionId,
         turn: Option<u32>,
         fork: SessionRecord,
+        idempotency: Option<&Idempotency>,
     ) -> Result<SessionRecord> {
         let Log { mut transaction, session: SessionRecord { progress, .. }, .. } =
             self.lock_session(parent).await?;
@@ -166,6 +167,13 @@ impl Store {
         })?;
         let last_event = Some(last_event_of_checkpoint(&mut transaction, parent, turn).await?);
         let mut log = self.insert_session(transaction, fork).await?;
+        if let Some(idempotency) = idempotency
+            && !log.claim_key(idempotency).await?
+        {
+            let owner = log.session.owner.clone();
+            drop(log);
+            return Ok(self.earlier_message(&owner, idempotency).await?.session);
+        }
         for layer in checkpoint.stack() {
             // A runner wrote this list, so it must not grant a blob that the parent cannot read.
             if !may_read(&mut log.transaction, Referrer::Session(parent), layer.digest).await? {

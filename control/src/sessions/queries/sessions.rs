@@ -159,6 +159,26 @@ impl Log<'_> {
         .await
     }
 
+    /// Records that the key stands for this session's next message. Returns false if it is taken.
+    pub(super) async fn claim_key(&mut self, idempotency: &Idempotency) -> Result<bool> {
+        let (turn, seq) = (self.session.progress.turns_sent + 1, self.session.last_event + 1);
+        let inserted = sqlx::query(
+            "INSERT INTO idempotency_keys (owner_id, key_hash, request_hash, session_id,
+                 turn, seq, created_at)
+                 VALUES ($1, $2, $3, $4, $5, $6, $7) ON CONFLICT DO NOTHING",
+        )
+        .bind(self.session.owner.as_str())
+        .bind(idempotency.key.hex())
+        .bind(idempotency.request.hex())
+        .bind(self.session.id.as_str())
+        .bind(i64::from(turn))
+        .bind(sql_int(seq))
+        .bind(now_ms())
+        .execute(&mut *self.transaction)
+        .await?;
+        Ok(inserted.rows_affected() > 0)
+    }
+
     pub(crate) async fn save_plan(&mut self) -> Result<()> {
         let query = sqlx::query("UPDATE sessions SET plan = $2 WHERE id = $1");
         Ok(query
@@ -254,26 +274,12 @@ impl Store {
         idempotency: Option<&Idempotency>,
     ) -> Result<StoredMessage> {
         let (turn, seq) = (log.session.progress.turns_sent + 1, log.session.last_event + 1);
-        if let Some(idempotency) = idempotency {
-            let inserted = sqlx::query(
-                "INSERT INTO idempotency_keys (owner_id, key_hash, request_hash, session_id,
-                 turn, seq, created_at)
-                 VALUES ($1, $2, $3, $4, $5, $6, $7) ON CONFLICT DO NOTHING",
-            )
-            .bind(log.session.owner.as_str())
-            .bind(idempotency.key.hex())
-            .bind(idempotency.request.hex())
-            .bind(log.session.id.as_str())
-            .bind(i64::from(turn))
-            .bind(sql_int(seq))
-            .bind(now_ms())
-            .execute(&mut *log.transaction)
-            .await?;
-            if inserted.rows_affected() == 0 {
-                let owner = log.session.owner.clone();
-                drop(log);
-                return self.earlier_message(&owner, idempotency).await;
-            }
+        if let Some(idempotency) = idempotency
+            && !log.claim_key(idempotency).await?
+        {
+            let owner = log.session.owner.clone();
+            drop(log);
+            return self.earlier_message(&owner, idempotency).await;
         }
         if let Some(NewMessage { text, stdin, attachments, model, permission_mode }) = message {
             let settings = AgentSettings { model, permission_mode };
@@ -289,7 +295,7 @@ impl Store {
         Ok(StoredMessage { session: log.commit().await?, turn, seq })
     }
 
-    async fn earlier_message(
+    pub(super) async fn earlier_message(
         &self,
         owner: &UserId,
         idempotency: &Idempotency,

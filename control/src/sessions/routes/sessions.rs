@@ -303,11 +303,21 @@ async fn suspend_session(
 }
 
 /// Makes a suspended session with this one's files and conversation, on a new branch.
-#[utoipa::path(post, path = "/v1/sessions/{id}/fork", responses((status = OK, body = Session)))]
+#[utoipa::path(
+    post,
+    path = "/v1/sessions/{id}/fork",
+    params((
+        "Idempotency-Key" = Option<String>,
+        Header,
+        description = "A repeat within a day returns the first fork."
+    )),
+    responses((status = OK, body = Session)),
+)]
 async fn fork_session(
     control: App,
     Caller(user): Caller,
     Path(id): Path<SessionId>,
+    headers: HeaderMap,
     Json(fork): Json<Fork>,
 ) -> Result<Json<Session>> {
     let parent = control.session_for(&user, Action::Change, &id).await?;
@@ -317,7 +327,9 @@ async fn fork_session(
     control.apply_ceilings(&environment.id, &mut plan.environment).await?;
     audit::set_detail(json!({"session_id": new_id}));
     let record = SessionRecord::new(new_id, user.user_id, environment.id, parent.title, plan);
-    Ok(Json(control.present_session(control.store.fork_session(&id, fork.at_turn, record).await?)))
+    let idempotency = idempotency(&headers, &(&id, &fork));
+    let fork = control.store.fork_session(&id, fork.at_turn, record, idempotency.as_ref()).await?;
+    Ok(Json(control.present_session(fork)))
 }
 
 /// Makes an archived session a suspended one.
