@@ -10847,7 +10847,10 @@ export interface operations {
     fork_session: {
         parameters: {
             query?: never;
-            header?: never;
+            header?: {
+                /** @description A repeat within a day returns the first fork. */
+                "Idempotency-Key"?: string | null;
+            };
             path: {
                 id: string;
             };
