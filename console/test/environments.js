@@ -124,7 +124,7 @@ const member = await newPage(browser);
 await member.goto(asMember("open").url);
 await member.locator("#main").waitFor();
 await member.goto(`/environments/${mine}#network`);
-await member.see("Saved as Full, but the team allows no wider network level than trusted");
+await member.see("Set to Full, but the team allows no wider network level than trusted");
 assert.ok(await member.getByRole("radio", { name: "Trusted" }).isChecked());
 assert.equal(await member.getByRole("radio").count(), 2);
 await inspect(member, "environment-ceilings");

@@ -81,7 +81,7 @@ assert.equal(run("env show web").archived, false);
 assert.deepEqual(page.faults, []);
 
 // A message whose answer was lost runs once, even if it is sent again after a reload.
-const lost = berth("run", "--agent", "shell", "true").session_id;
+const lost = berth("run", "--agent", "shell", "--detach", "true").session_id;
 await page.goto(`/sessions/${lost}`);
 await page.route("**/messages", async (route) => {
   if (route.request().method() !== "POST") return route.fallback();

@@ -125,5 +125,10 @@ fn vite_reloads_in_a_preview_that_reaches_no_other_login_and_files_can_be_browse
 
 #[test]
 fn a_terminal_works_under_the_policy_and_wakes_nothing_by_itself() {
-    crate::bed::with_berth(|bed| run(bed, "terminal.js"));
+    sealed(|bed| {
+        bed.serve("--public-url http://127.0.0.1:7000");
+        bed.import_image();
+        let _runner = bed.sandbox_runner();
+        run(bed, "terminal.js");
+    });
 }

@@ -36,7 +36,9 @@ async function upload(file: File, signal: AbortSignal): Promise<Attachment> {
   const digest = await digestOf(file).catch(() => {
     throw new Error(`${file.name} cannot be read. If it is a folder, attach an archive of it.`);
   });
-  await putFile("/v1/attachments/{digest}", { digest }, file, signal);
+  await putFile("/v1/attachments/{digest}", { digest }, file, signal).catch((error: Error) => {
+    throw new Error(`${file.name} was not attached. ${error.message}`);
+  });
   chosenFiles.set(digest, file);
   return { name: file.name, digest, bytes: file.size };
 }

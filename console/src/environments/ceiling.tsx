@@ -14,7 +14,7 @@ export function Lowered({ environment, name, saved }: Props) {
   const reason = environment.effective?.reasons[name];
   if (!reason) return null;
   const sentence = saved
-    ? `Saved as ${saved}, but ${reason}`
+    ? `Set to ${saved}, but ${reason}`
     : reason.charAt(0).toUpperCase() + reason.slice(1);
   return (
     <span className="environment-lowered">

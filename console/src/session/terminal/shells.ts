@@ -11,6 +11,7 @@ import {
   inputFrames,
   resizeFrame,
 } from "./frames";
+import { HeldKeys } from "./held-keys";
 
 export interface Shell {
   number: number;
@@ -78,6 +79,7 @@ export class Link {
   private acknowledged = 0;
   private hasJoined = false;
   private exitStatus?: number;
+  private held = new HeldKeys();
 
   /** Without a `shell` it starts one, and only that may wake the session. */
   constructor(
@@ -87,11 +89,14 @@ export class Link {
     private readonly report: (status: Status) => void,
     private readonly signal: AbortSignal,
   ) {
-    // Keys that are pressed while there is no connection are dropped: later they could do harm.
-    const type = (keys: Uint8Array) => inputFrames(keys).forEach((one) => this.stream?.send(one));
+    const type = (keys: Uint8Array) => this.send(this.held.press(keys, Date.now()));
     terminal.onData((text) => type(new TextEncoder().encode(text)));
     terminal.onBinary((text) => type(Uint8Array.from(text, (byte) => byte.charCodeAt(0))));
     terminal.onResize(({ cols, rows }) => this.stream?.send(resizeFrame(cols, rows)));
+  }
+
+  private send(keys: Uint8Array[]) {
+    keys.flatMap((some) => inputFrames(some)).forEach((frame) => this.stream?.send(frame));
   }
 
   async run() {
@@ -132,7 +137,9 @@ export class Link {
     onOpen();
     // The size may have changed while the connection was made.
     stream.send(resizeFrame(terminal.cols, terminal.rows));
+    this.send(this.held.connect(Date.now()));
     await stream.ended.finally(() => {
+      this.held.disconnect(Date.now());
       this.stream = undefined;
       stream.close();
     });
