@@ -83,7 +83,6 @@ pub struct AuditChange {
 
 /// Selects entries of the audit log.
 #[derive(Debug, Default, Serialize, Deserialize, IntoParams)]
-#[into_params(parameter_in = Query)]
 pub struct AuditFilter {
     pub since: Option<Timestamp>,
     /// The id of the last entry that the caller has.
