@@ -5492,20 +5492,20 @@ export interface operations {
     export_audit: {
         parameters: {
             query?: {
-                since?: string;
+                since?: string | null;
                 /** @description The id of the last entry that the caller has. */
-                after?: string;
+                after?: string | null;
                 /** @description Only the entries before the one with this id. With `latest`, this gives the next page. */
-                before?: string;
+                before?: string | null;
                 /** @description Whether to return the latest 100 entries instead, newest first. */
                 latest?: boolean;
                 /** @description Only the requests of the user with this id or address. */
-                user?: string;
+                user?: string | null;
                 /**
                  * @description Only the entries with all of these words, in any letter case, in `summary`, `action`,
                  *     `path`, `via` or `detail`.
                  */
-                search?: string;
+                search?: string | null;
                 /** @description Only the requests that were refused or failed. */
                 failed?: boolean;
             };
