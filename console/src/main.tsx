@@ -21,9 +21,7 @@ const root = document.body.appendChild(
 const page = (
   <QueryClientProvider client={queryClient}>
     <CSPProvider disableStyleElements>
-      <SignedIn>
-        {wantedPreview ? <EnterPreview /> : <Shell />}
-      </SignedIn>
+      <SignedIn>{wantedPreview ? <EnterPreview /> : <Shell />}</SignedIn>
       <ConfirmDialog />
       <Toasts />
     </CSPProvider>

@@ -1,6 +1,13 @@
 // The panes that can be shown beside a conversation. Each is loaded on demand, fills its box, and
 // scrolls by itself.
-import { AppWindow, FileDiff, FolderTree, Globe, type LucideIcon, SquareTerminal } from "lucide-react";
+import {
+  AppWindow,
+  FileDiff,
+  FolderTree,
+  Globe,
+  type LucideIcon,
+  SquareTerminal,
+} from "lucide-react";
 import { type ComponentType, lazy } from "react";
 import type { Session } from "../api/types";
 import type { SessionProps } from "./props";

@@ -56,7 +56,14 @@ function Picture({ content, onError }: { content: Content; onError: () => void }
 }
 
 function Text({ text, path }: { text: string; path: string }) {
-  const numbers = useMemo(() => text.split("\n").map((_, at) => at + 1).join("\n"), [text]);
+  const numbers = useMemo(
+    () =>
+      text
+        .split("\n")
+        .map((_, at) => at + 1)
+        .join("\n"),
+    [text],
+  );
   return (
     <div className="files-scroll" role="group" aria-label="Contents" tabIndex={0}>
       <div className="files-text">

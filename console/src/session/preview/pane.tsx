@@ -85,7 +85,13 @@ function Preview({ session, isMine, port: { port, url, shared }, ports, choose }
           onChange={({ target }) => setTyped(target.value)}
         />
         {isMine && (
-          <ActionButton kind="ghost" small icon={shared ? Users : Lock} label={sharingTitle} run={toggleSharing}>
+          <ActionButton
+            kind="ghost"
+            small
+            icon={shared ? Users : Lock}
+            label={sharingTitle}
+            run={toggleSharing}
+          >
             <span className="preview-access">{shared ? "Shared" : "Share"}</span>
           </ActionButton>
         )}

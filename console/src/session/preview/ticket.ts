@@ -7,12 +7,10 @@ export function useTicket(id: string, port: string, path: string) {
   const [state, setState] = useState<{ url?: string; error?: Error }>({});
   useEffect(() => {
     let isCurrent = true;
-    api
-      .post("/v1/sessions/{id}/ports/{port}/tickets", { path: { id, port }, body: { path } })
-      .then(
-        ({ url }) => isCurrent && setState({ url }),
-        (error) => isCurrent && setState({ error }),
-      );
+    api.post("/v1/sessions/{id}/ports/{port}/tickets", { path: { id, port }, body: { path } }).then(
+      ({ url }) => isCurrent && setState({ url }),
+      (error) => isCurrent && setState({ error }),
+    );
     return () => void (isCurrent = false);
   }, [id, port, path]);
   return state;
