@@ -80,6 +80,24 @@ await page.see("Make it my default");
 assert.equal(run("env show web").archived, false);
 assert.deepEqual(page.faults, []);
 
+// A tab saves only its own edits, and leaves another tab's alone.
+await page.goto(`/environments/${web}#general`);
+await page.reload();
+await field("CPUs").waitFor();
+const other = await page.context().newPage();
+other.setDefaultTimeout(90_000);
+await other.goto(`/environments/${web}#network`);
+const otherHosts = other.getByLabel("Allowed hosts", { exact: true });
+await otherHosts.fill("half-typed.test");
+await page.bringToFront();
+await page.enter("CPUs", "1.5");
+await save();
+assert.equal(run("env show web").cpus, 1.5);
+assert.ok(!run("env show web").allow.includes("half-typed.test"));
+await other.reload();
+assert.equal(await otherHosts.inputValue(), "half-typed.test");
+await other.close();
+
 // A message whose answer was lost runs once, even if it is sent again after a reload.
 const lost = berth("run", "--agent", "shell", "--detach", "true").session_id;
 await page.goto(`/sessions/${lost}`);
