@@ -74,17 +74,6 @@ export function matcher(filter: string) {
     words.every((word) => fold(`${file.path} ${file.old?.path ?? ""}`).includes(word));
 }
 
-const IMAGE_TYPES = new Map(
-  Object.entries({ jpg: "jpeg", svg: "svg+xml", ico: "x-icon" }).concat(
-    ["png", "jpeg", "gif", "webp", "avif", "bmp"].map((name) => [name, name]),
-  ),
-);
-
-export function imageType(path: string) {
-  const type = IMAGE_TYPES.get(/\.(\w+)$/.exec(path)?.[1]?.toLowerCase() ?? "");
-  return type && `image/${type}`;
-}
-
 const MODES: Record<number, string> = {
   100644: "Regular file",
   100755: "Executable",

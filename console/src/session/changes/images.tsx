@@ -3,8 +3,9 @@ import { useQuery } from "@tanstack/react-query";
 import { useEffect, useRef, useState } from "react";
 import { COSTLY } from "../../api/queries";
 import type { Schemas } from "../../api/types";
+import { imageType } from "../files/content";
 import { bytes } from "./file-rows";
-import { type File, imageType, reveal } from "./files";
+import { type File, reveal } from "./files";
 import { fetchContent } from "./use-changes";
 import { useReview } from "./use-review";
 

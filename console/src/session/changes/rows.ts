@@ -1,6 +1,7 @@
 // Lays the whole diff out as one list of rows, of which only those near the view are rendered.
+import { imageType } from "../files/content";
 import { covers, type Placed, sideOf } from "./anchor";
-import { type File, imageType } from "./files";
+import type { File } from "./files";
 import { hunkHeader, isNext, isOn, isWithin, type Line, type Range } from "./lines";
 
 export interface LinesRow {
