@@ -4,6 +4,7 @@
 #[path = "../bed/mod.rs"]
 mod bed;
 
+mod browser;
 mod files;
 mod fleet;
 mod footprint;

@@ -1,13 +1,9 @@
 //! The console's review page, on large diffs.
 
-use std::cell::RefCell;
-use std::io::{BufRead, BufReader, Write};
-use std::process::Stdio;
-use std::time::Duration;
-
 use serde_json::json;
 
 use crate::bed::{Bed, MODEL_KEY, Remote, use_tool};
+use crate::browser::Browser;
 use crate::compare;
 
 /// From a key's press to the frame that shows it, in a comment halfway down the diff. Scrolling by
@@ -26,17 +22,8 @@ pub(crate) fn keystroke(bed: &mut Bed) {
         let prompt = use_tool("Bash", json!({"command": command}));
         bed.turn(&format!("run --repo {}", remote.url), &prompt).session_id
     });
-    let mut script = bed.console_script("review-bench.js");
-    let mut browser = script.stdin(Stdio::piped()).stderr(Stdio::inherit()).spawn().unwrap();
-    let pipes = RefCell::new((
-        browser.stdin.take().unwrap(),
-        BufReader::new(browser.stdout.take().unwrap()).lines(),
-    ));
-    let measure = |action: &str, id: &str| {
-        let (asks, answers) = &mut *pipes.borrow_mut();
-        writeln!(asks, "{action} {id}").unwrap();
-        Duration::from_secs_f64(answers.next().unwrap().unwrap().parse::<f64>().unwrap() / 1000.0)
-    };
+    let browser = Browser::start(bed, "review-bench.js");
+    let measure = |action: &str, id: &str| browser.measure(&format!("{action} {id}"));
     for (label, large) in [("30,000 lines", &long), ("3,000 files", &many)] {
         compare(
             "A keystroke in a comment, in Chromium",
@@ -54,6 +41,5 @@ pub(crate) fn keystroke(bed: &mut Bed) {
         println!("Scrolling a diff of {label} by a screen: median {:.1?}", frames[20]);
     }
     println!();
-    drop(pipes);
-    browser.wait().unwrap();
+    browser.close();
 }

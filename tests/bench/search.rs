@@ -1,11 +1,7 @@
 //! What a search costs in the console, among many sessions and among few.
 
-use std::cell::RefCell;
-use std::io::{BufRead, BufReader, Write};
-use std::process::Stdio;
-use std::time::Duration;
-
 use crate::bed::Bed;
+use crate::browser::Browser;
 use crate::compare;
 
 /// From typing a word to the frame that shows its results. Each size has a server of its own, which
@@ -15,17 +11,8 @@ pub(crate) fn in_console(bed: &mut Bed) {
         let line = format!("server --data-dir home/{count} --listen 127.0.0.1:{port}");
         bed.daemon(&format!("server-{count}"), &bed.command(&line, &[]))
     });
-    let mut script = bed.console_script("search.js");
-    let mut browser = script.stdin(Stdio::piped()).stderr(Stdio::inherit()).spawn().unwrap();
-    let pipes = RefCell::new((
-        browser.stdin.take().unwrap(),
-        BufReader::new(browser.stdout.take().unwrap()).lines(),
-    ));
-    let search = |count: u32, kind: &str| {
-        let (asks, answers) = &mut *pipes.borrow_mut();
-        writeln!(asks, "{count} {kind}").unwrap();
-        Duration::from_secs_f64(answers.next().unwrap().unwrap().parse::<f64>().unwrap() / 1000.0)
-    };
+    let browser = Browser::start(bed, "search.js");
+    let search = |count: u32, kind: &str| browser.measure(&format!("{count} {kind}"));
     for kind in ["common", "rare", "absent"] {
         compare(
             &format!("Searching in Chromium for a word that is {kind}"),
@@ -37,6 +24,5 @@ pub(crate) fn in_console(bed: &mut Bed) {
             ],
         );
     }
-    drop(pipes);
-    browser.wait().unwrap();
+    browser.close();
 }

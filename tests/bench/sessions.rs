@@ -1,7 +1,6 @@
 //! What checkpoints, resuming and replaying cost.
 
-use std::cell::RefCell;
-use std::io::{BufRead, BufReader, Write};
+use std::io::{BufRead, BufReader};
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
@@ -12,6 +11,7 @@ use berth_protocol::lease::{InboxCursor, Report, ReportBatch};
 use serde_json::json;
 
 use crate::bed::{Bed, run_ok};
+use crate::browser::Browser;
 use crate::start::{bare, first_output};
 use crate::{compare, peak_mib};
 
@@ -104,29 +104,15 @@ pub(crate) fn console(bed: &mut Bed) {
     bed.berth_with_input("model connect", "key").ok();
     let runtime = tokio::runtime::Runtime::new().unwrap();
     let [long, short] = [1000, 1].map(|turns| runtime.block_on(with_turns(bed, turns)));
-    let mut browser = bed
-        .console_script("open.js")
-        .stdin(Stdio::piped())
-        .stderr(Stdio::inherit())
-        .spawn()
-        .unwrap();
-    let pipes = RefCell::new((
-        browser.stdin.take().unwrap(),
-        BufReader::new(browser.stdout.take().unwrap()).lines(),
-    ));
-    let open = |id: &str| {
-        let (asks, answers) = &mut *pipes.borrow_mut();
-        writeln!(asks, "{id}").unwrap();
-        Duration::from_secs_f64(answers.next().unwrap().unwrap().parse::<f64>().unwrap() / 1000.0)
-    };
+    let browser = Browser::start(bed, "open.js");
+    let open = |id: &str| browser.measure(id);
     compare(
         "Opening a session in Chromium",
         1.5,
         21,
         [("of 50,000 events", &|| open(&long)), ("of 50", &|| open(&short))],
     );
-    drop(pipes);
-    browser.wait().unwrap();
+    browser.close();
 }
 
 /// Makes a session, and reports its events as a runner would.

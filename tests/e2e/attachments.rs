@@ -5,7 +5,7 @@ use berth_protocol::Digest;
 use serde_json::{Value, json};
 
 use crate::api::call;
-use crate::bed::{MODEL_KEY, Output, Remote, sealed, use_tool};
+use crate::bed::{MODEL_KEY, Remote, sealed, use_tool};
 use crate::claude::{last_request, with_claude};
 
 /// One red pixel.
@@ -79,7 +79,6 @@ fn the_console_attaches_by_paste_and_drop_and_shows_images() {
         bed.import_image();
         let _runner = bed.sandbox_runner();
         bed.berth_with_input("model connect", MODEL_KEY).ok();
-        let output = Output::wait(bed.console_script("attachments.js").spawn().unwrap());
-        assert!(output.status == 0, "{}", output.stderr);
+        crate::console::run(bed, "attachments.js");
     });
 }

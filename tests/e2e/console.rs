@@ -23,7 +23,7 @@ fn with_provider(bed: &mut Bed) -> Daemon {
     provider
 }
 
-fn run(bed: &Bed, script: &str) {
+pub(crate) fn run(bed: &Bed, script: &str) {
     let output = Output::wait(bed.console_script(script).spawn().unwrap());
     assert!(output.status == 0, "{}", output.stderr);
 }
