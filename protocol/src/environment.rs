@@ -6,6 +6,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
+pub use crate::agent_kind::AgentKind;
 use crate::credential::Credential;
 use crate::team::Ceilings;
 use crate::variables::{self, Variables};
@@ -13,14 +14,6 @@ use crate::{AtField, EnvironmentId, Host, HostRule, Invalid, PoolId, UserId, cle
 
 /// The longest idle timeout: seven days.
 pub const MAX_IDLE_TIMEOUT_SECS: u64 = 7 * 86_400;
-
-keywords!(
-    /// The program that answers a session's messages: Claude Code, or a shell that runs each as a
-    /// script.
-    AgentKind, "an agent" {
-    Claude = "claude",
-    Shell = "shell",
-});
 
 keywords!(
     /// Which hosts a session may reach.

@@ -5,8 +5,8 @@ use std::io::{IsTerminal, Seek, Write};
 
 use anyhow::Result;
 use berth_protocol::SessionId;
+use berth_protocol::agent_kind::Driver;
 use berth_protocol::client::Client;
-use berth_protocol::environment::AgentKind;
 use berth_protocol::session::{Export, Session};
 use futures_util::TryStreamExt;
 use serde_json::json;
@@ -53,9 +53,9 @@ pub(crate) async fn teleport(context: &Context, id: Option<SessionId>) -> Result
 
     let id = &session.session_id;
     let conversation = async {
-        match session.agent {
-            AgentKind::Claude => download(&client, id, Export::Conversation).await.map(Some),
-            AgentKind::Shell => Ok(None),
+        match session.agent.driver() {
+            Driver::Claude => download(&client, id, Export::Conversation).await.map(Some),
+            Driver::Acp | Driver::Shell => Ok(None),
         }
     };
     let (bundle, conversation) = tokio::try_join!(

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use berth_protocol::account::{Bedrock, ModelLogin};
 use berth_protocol::egress::{GitHost, PLACEHOLDER, Policy};
-use berth_protocol::environment::{AgentKind, EnvironmentSpec, NetworkLevel};
+use berth_protocol::environment::{EnvironmentSpec, NetworkLevel};
 use berth_protocol::{Host, PoolId, Repository, Secret};
 
 use super::queries::sessions::SessionRecord;
@@ -51,7 +51,7 @@ impl Control {
         policy.branch = Some(plan.branch.clone());
         policy.signature = (plan.routine.is_some() || session.progress.auto_fix)
             .then(|| crate::automation::github::signature(session));
-        if plan.agent != AgentKind::Claude {
+        if !plan.agent.has_model() {
             policy.model = None;
         } else if let Some((allowance, seconds)) =
             self.store.allowance(session, jiff::Timestamp::now()).await?

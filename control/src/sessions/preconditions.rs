@@ -1,7 +1,6 @@
 //! Checks that come before a request acts on a session, or starts one.
 
 use berth_protocol::account::User;
-use berth_protocol::environment::AgentKind;
 use berth_protocol::lease::Plan;
 use berth_protocol::{ErrorCode, SessionId};
 
@@ -39,9 +38,7 @@ impl Control {
     /// its pool.
     pub(crate) async fn check_can_start(&self, user: &User, plan: &Plan) -> Result<()> {
         self.store.disk.require_space()?;
-        if plan.agent == AgentKind::Claude
-            && self.store.logins(&user.user_id).await?.model.is_none()
-        {
+        if plan.agent.has_model() && self.store.logins(&user.user_id).await?.model.is_none() {
             return Err(ControlError::new(
                 ErrorCode::ModelKeyMissing,
                 "the claude agent needs a model key. Store one with `berth model connect`, or run \

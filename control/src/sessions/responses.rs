@@ -1,7 +1,6 @@
 //! How the API shows a session.
 
 use berth_protocol::SessionId;
-use berth_protocol::environment::AgentKind;
 use berth_protocol::session::{Session, State};
 
 use super::SessionRecord;
@@ -31,7 +30,7 @@ impl Control {
         } = record;
         let queued_turns = progress.queued_turns().collect();
         let can_retry = progress.check_retry().is_ok();
-        let default_mode = (plan.agent == AgentKind::Claude).then(|| "default".to_owned());
+        let default_mode = plan.agent.has_model().then(|| "default".to_owned());
         Session {
             url: self.session_url(&id),
             session_id: id,

@@ -111,6 +111,8 @@ error_codes! {
     IdempotencyKeyReused = "idempotency_key_reused" => Conflict,
     /// The agent needs a model key, and none is stored.
     ModelKeyMissing = "model_key_missing" => InvalidRequest,
+    /// The session's agent cannot do what was asked.
+    AgentUnsupported = "agent_unsupported" => InvalidRequest,
     /// The git host did not let the server read the repository.
     RepositoryUnreadable = "repository_unreadable" => InvalidRequest,
     /// The repository can be read, but the pull request cannot.

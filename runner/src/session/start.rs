@@ -211,6 +211,10 @@ impl Start<'_> {
     ) -> Result<Option<Claude<'m>>> {
         let session = self.session;
         session.tracker.record_spawn();
+        if session.plan.agent.driver() == berth_protocol::agent_kind::Driver::Acp {
+            let error = crate::error::RunnerError::new("this runner cannot run that agent");
+            return Err(error.with_code(ErrorCode::AgentUnsupported));
+        }
         let is_claude = session.plan.agent == AgentKind::Claude;
         let mut arguments =
             if is_claude { Claude::arguments(session, machine) } else { Vec::new() };

@@ -2,7 +2,6 @@
 
 use axum::http::StatusCode;
 use berth_protocol::account::User;
-use berth_protocol::environment::AgentKind;
 use berth_protocol::patch::Patch;
 use berth_protocol::routine::{Routine, RoutineSpec, RoutineToken};
 use berth_protocol::{AtField, Digest, ErrorCode, RoutineId};
@@ -187,9 +186,10 @@ impl Control {
                 record.spec.name
             ));
         }
-        let spent = match record.spec.agent.unwrap_or(environment.spec.agent) {
-            AgentKind::Claude => self.store.spent_daily_limit(&record, Timestamp::now()).await?,
-            AgentKind::Shell => None,
+        let spent = if record.spec.agent.unwrap_or(environment.spec.agent).has_model() {
+            self.store.spent_daily_limit(&record, Timestamp::now()).await?
+        } else {
+            None
         };
         warnings.extend(spent.map(|reason| format!("Its runs are skipped: {reason}.")));
         Ok(Routine {

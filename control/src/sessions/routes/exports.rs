@@ -8,7 +8,6 @@ use axum::http::StatusCode;
 use axum::http::header::{CONTENT_TYPE, X_CONTENT_TYPE_OPTIONS};
 use axum::response::{IntoResponse, Response};
 use berth_protocol::account::User;
-use berth_protocol::environment::AgentKind;
 use berth_protocol::event::{Event, StoredEvent};
 use berth_protocol::session::{Export, LEFT_OUT_HEADER};
 use berth_protocol::{Digest, ErrorCode, Failure, SessionId, limits};
@@ -81,7 +80,7 @@ impl Control {
         let missing = match export {
             Export::Diff | Export::Changes if checkouts == 0 => "repository",
             Export::Bundle { checkout } if checkout >= checkouts => "such repository",
-            Export::Conversation if session.plan.agent != AgentKind::Claude => {
+            Export::Conversation if !session.plan.agent.has_model() => {
                 "conversation: its agent is the shell"
             }
             _ if session.progress.has_failed_setup => "files yet",

@@ -1,7 +1,6 @@
 //! Enforcing limits: whether a turn may start, what it may spend, and when it must stop.
 
 use berth_protocol::egress::Allowance;
-use berth_protocol::environment::AgentKind;
 use berth_protocol::event::Event;
 use berth_protocol::routine::RoutineSpec;
 use berth_protocol::session::State;
@@ -103,8 +102,7 @@ pub(crate) async fn check_limits(
     session: &SessionRecord,
     now: Timestamp,
 ) -> Result<()> {
-    let is_spent =
-        |allowance: &Allowance| allowance.usd <= 0.0 && session.plan.agent == AgentKind::Claude;
+    let is_spent = |allowance: &Allowance| allowance.usd <= 0.0 && session.plan.agent.has_model();
     if let Some(spent) = session.remaining_budget().filter(is_spent) {
         return Err(ControlError::new(ErrorCode::CostLimitReached, spent.refusal));
     }
