@@ -80,6 +80,10 @@ pub struct EnvironmentSpec {
     pub memory_bytes: u64,
     /// The sandbox's disk limit. The default is a third of the runner's disk, up to 100 GiB.
     pub disk_bytes: Option<u64>,
+    /// Whether sessions can run Docker. In a container, that lets them use more of the host's
+    /// kernel.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub docker: bool,
     /// Whether every user may start sessions in this environment.
     pub shared: bool,
     /// The id or name of the pool that runs its sessions. The default is the built-in pool.
@@ -113,6 +117,7 @@ impl Default for EnvironmentSpec {
             cpus: 4.0,
             memory_bytes: 16 << 30,
             disk_bytes: None,
+            docker: false,
             shared: false,
             pool: None,
             version: None,
@@ -259,6 +264,8 @@ pub struct Effective {
     pub cpus: f64,
     pub memory_bytes: u64,
     pub disk_bytes: Option<u64>,
+    #[serde(default)]
+    pub docker: bool,
     /// Whether the environment may name its own hosts, in `allow` or in a credential. If it may
     /// not, its credentials are not used.
     pub allows_custom_hosts: bool,

@@ -97,6 +97,8 @@ fn difference(old: &Fields, new: &Fields, is_variables: bool) -> (Fields, Fields
             }
             // Some lists are left out when they are empty.
             (Some(from @ Value::Array(_)), None) if !is_variables => (from.clone(), json!([])),
+            // Some switches are left out when they are off.
+            (Some(Value::Bool(true)), None) => (json!(true), json!(false)),
             (from, to) => (json!(from), json!(to)),
         };
         before.insert(key.clone(), from);
@@ -105,11 +107,12 @@ fn difference(old: &Fields, new: &Fields, is_variables: bool) -> (Fields, Fields
     (before, after)
 }
 
-/// Compares two values. `4` equals `4.0`, and an omitted list equals an empty one.
+/// Compares two values. `4` equals `4.0`, an omitted list is empty, and an omitted switch is off.
 fn is_same(one: &Value, other: &Value) -> bool {
     match (one, other) {
         (Value::Number(one), Value::Number(other)) => one.as_f64() == other.as_f64(),
         (Value::Null, Value::Array(items)) | (Value::Array(items), Value::Null) => items.is_empty(),
+        (Value::Null, Value::Bool(is_on)) | (Value::Bool(is_on), Value::Null) => !is_on,
         _ => one == other,
     }
 }

@@ -36,6 +36,9 @@ pub struct Ceilings {
     pub cpus: Option<f64>,
     pub memory_bytes: Option<u64>,
     pub disk_bytes: Option<u64>,
+    /// Whether Docker is forbidden.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub deny_docker: bool,
 }
 
 /// One request in the audit log.

@@ -6,6 +6,7 @@ use berth_protocol::environment::NetworkLevel;
 use berth_protocol::patch::Patch;
 use berth_protocol::team::Team;
 
+use crate::input::Switch;
 use crate::output::{fields, join, size};
 use crate::{Context, input};
 
@@ -44,6 +45,9 @@ pub(crate) struct Settings {
     /// The maximum that a sandbox may write to disk
     #[arg(long, value_name = "SIZE", value_parser = input::parse_bytes)]
     max_disk: Option<u64>,
+    /// Forbid --docker, which lets a container use more of the host's kernel
+    #[arg(long, switch())]
+    deny_docker: Option<bool>,
     /// Remove the setting of this flag. Repeatable
     #[arg(long, value_name = "FLAG", value_enum, ignore_case = true, value_delimiter = ',')]
     unset: Vec<Setting>,
@@ -58,6 +62,7 @@ enum Setting {
     MaxCpus,
     MaxMemory,
     MaxDisk,
+    DenyDocker,
 }
 
 fn parse_cpus(text: &str) -> Result<f64, &'static str> {
@@ -87,6 +92,8 @@ impl Settings {
         change(&mut ceilings.cpus, self.max_cpus, unset(Setting::MaxCpus));
         change(&mut ceilings.memory_bytes, self.max_memory, unset(Setting::MaxMemory));
         change(&mut ceilings.disk_bytes, self.max_disk, unset(Setting::MaxDisk));
+        ceilings.deny_docker =
+            self.deny_docker.unwrap_or(ceilings.deny_docker && !unset(Setting::DenyDocker));
         team
     }
 }
@@ -100,6 +107,7 @@ fn describe(Team { default_environment, ceilings, .. }: &Team) -> String {
         ("Max CPUs", join(ceilings.cpus, "")),
         ("Max memory", join(ceilings.memory_bytes.map(size), "")),
         ("Max disk", join(ceilings.disk_bytes.map(size), "")),
+        ("Docker", join(ceilings.deny_docker.then_some("denied"), "")),
     ])
 }
 

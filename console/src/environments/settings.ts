@@ -52,6 +52,7 @@ export function settingsOf(environment: Environment) {
     cpus: applied("cpus", setting.number),
     memory_bytes: applied("memory_bytes", setting.size),
     disk_bytes: applied("disk_bytes", setting.optional(setting.size)),
+    docker: applied("docker", setting.flag),
     shared: setting.flag,
     pool,
     // A setting that the API gains does not compile until it is here.
@@ -63,6 +64,7 @@ export type Name = Exclude<keyof Schemas["EnvironmentSpec"], "version">;
 const TAB_SETTINGS: Record<string, Name[]> = {
   setup: [
     "image",
+    "docker",
     "setup_script",
     "cache_key_files",
     "start_script",

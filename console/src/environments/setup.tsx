@@ -40,6 +40,19 @@ function ImageField({ environment, form }: TabProps) {
   );
 }
 
+function DockerField({ environment, form }: TabProps) {
+  if (environment.effective?.ceilings.deny_docker) {
+    return <Lowered environment={environment} name="docker" />;
+  }
+  return (
+    <Checkbox
+      {...form.field("docker")}
+      label="Docker"
+      hint="Scripts and sessions can run Docker and Compose. Images that setup pulls or builds are cached."
+    />
+  );
+}
+
 export function SetupTab(props: TabProps) {
   const { form, mayEdit } = props;
   return (
@@ -47,6 +60,7 @@ export function SetupTab(props: TabProps) {
       <div className="environment-narrow">
         <ImageField {...props} />
       </div>
+      <DockerField {...props} />
       <CodeField
         {...form.field("setup_script")}
         label="Setup script"

@@ -2,7 +2,7 @@
 import { api } from "../api/client";
 import { useGet } from "../api/queries";
 import type { Schemas } from "../api/types";
-import { SelectField, TextField } from "../ui/fields";
+import { Checkbox, SelectField, TextField } from "../ui/fields";
 import { Card, Loaded } from "../ui/layout";
 import { Facts } from "../ui/rows";
 import { setting } from "../ui/settings";
@@ -26,6 +26,7 @@ const settings = {
   "ceilings.cpus": setting.optional(setting.number),
   "ceilings.memory_bytes": setting.optional(setting.size),
   "ceilings.disk_bytes": setting.optional(setting.size),
+  "ceilings.deny_docker": setting.flag,
 };
 
 function CeilingsForm({ team }: { team: Schemas["Team"] }) {
@@ -95,6 +96,11 @@ function CeilingsForm({ team }: { team: Schemas["Team"] }) {
             {...form.field("ceilings.disk_bytes")}
           />
         </div>
+        <Checkbox
+          label="Forbid Docker"
+          hint="With Docker, a container sandbox can use more of the host's kernel."
+          {...form.field("ceilings.deny_docker")}
+        />
       </Card>
     </SettingsForm>
   );
@@ -119,6 +125,7 @@ export function CeilingsInForce() {
               "Maximum CPUs": ceilings.cpus ?? NONE,
               "Maximum memory": size(ceilings.memory_bytes),
               "Maximum disk": size(ceilings.disk_bytes),
+              Docker: ceilings.deny_docker ? "Forbidden" : "Allowed",
             }}
           />
         )}

@@ -83,6 +83,7 @@ pub(crate) fn clamp_to_ceilings(mut spec: EnvironmentSpec, ceilings: &Ceilings) 
     // The model's servers would fetch from any host.
     spec.allow_model_fetch &=
         allows(ceilings, NetworkLevel::Full) && ceilings.denied_hosts.is_empty();
+    spec.docker &= !ceilings.deny_docker;
     spec.cpus = spec.cpus.min(ceilings.cpus.unwrap_or(f64::MAX));
     spec.memory_bytes = spec.memory_bytes.min(ceilings.memory_bytes.unwrap_or(u64::MAX));
     spec.disk_bytes = spec.disk_bytes.into_iter().chain(ceilings.disk_bytes).min();
@@ -131,6 +132,7 @@ pub(super) fn effective(spec: &EnvironmentSpec, ceilings: Ceilings) -> Option<Ef
             max.allow_model_fetch != spec.allow_model_fetch,
             "the team limits the network, and the model's servers would fetch from any host",
         ),
+        ("docker", max.docker != spec.docker, "the team does not allow Docker"),
         ("cpus", max.cpus < spec.cpus, "the team allows fewer CPUs"),
         ("memory_bytes", max.memory_bytes < spec.memory_bytes, "the team allows less memory"),
         ("disk_bytes", max.disk_bytes != spec.disk_bytes, "the team limits the disk"),
@@ -148,6 +150,7 @@ pub(super) fn effective(spec: &EnvironmentSpec, ceilings: Ceilings) -> Option<Ef
         network: max.network,
         allow: max.allow,
         allow_model_fetch: max.allow_model_fetch,
+        docker: max.docker,
         cpus: max.cpus,
         memory_bytes: max.memory_bytes,
         disk_bytes: max.disk_bytes,
@@ -172,6 +175,9 @@ pub(super) fn check(
     }
     if spec.allow_model_fetch && !max.allow_model_fetch && !before.allow_model_fetch {
         return Err(exceeded("--allow-model-fetch").at("allow_model_fetch"));
+    }
+    if spec.docker && !max.docker && !before.docker {
+        return Err(exceeded("Docker").at("docker"));
     }
     if spec.cpus > max.cpus && spec.cpus != before.cpus {
         return Err(
@@ -237,6 +243,17 @@ mod tests {
         let with_cpus = |cpus| EnvironmentSpec { cpus, ..Default::default() };
         let code = |cpus| check(&with_cpus(cpus), &with_cpus(8.0), &ceilings).err().map(|e| e.code);
         assert_eq!([2.0, 8.0, 4.0].map(code), [None, None, Some(ErrorCode::CeilingExceeded)]);
+    }
+
+    #[test]
+    fn docker_is_refused_when_it_is_turned_on_and_taken_away_where_it_was_on() {
+        let ceilings = Ceilings { deny_docker: true, ..Default::default() };
+        let (on, off) =
+            (EnvironmentSpec { docker: true, ..Default::default() }, Default::default());
+        assert_eq!(check(&on, &off, &ceilings).unwrap_err().code, ErrorCode::CeilingExceeded);
+        assert!(check(&on, &on, &ceilings).is_ok());
+        assert_eq!(clamp_to_ceilings(on.clone(), &ceilings), off);
+        assert!(effective(&on, ceilings).unwrap().reasons.contains_key("docker"));
     }
 
     #[test]

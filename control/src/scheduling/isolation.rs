@@ -63,6 +63,14 @@ fn unsupported_setting(
         Isolation::Process if has_limits => {
             ("pool", LIMITS, "a session has no cgroup. Set them on the runner, or in a wrapper")
         }
+        Isolation::Process if spec.docker => {
+            ("docker", "Docker", "a session uses whatever the runner's own machine has")
+        }
+        Isolation::Sidecar if spec.docker => (
+            "docker",
+            "Docker",
+            "the agent's container has no privileges. Use a pool of containers or microVMs",
+        ),
         Isolation::Sidecar if has_image => (
             "image",
             "an image",
@@ -93,6 +101,10 @@ mod tests {
         assert_eq!(refused(Isolation::Process, &closed), Some("a network level below full"));
         assert_eq!(refused(Isolation::Sidecar, &closed), None);
         assert_eq!(refused(Isolation::Sidecar, &with_image), Some("an image"));
+        let with_docker = EnvironmentSpec { docker: true, ..open.clone() };
+        assert_eq!(refused(Isolation::Process, &with_docker), Some("Docker"));
+        assert_eq!(refused(Isolation::Sidecar, &with_docker), Some("Docker"));
+        assert_eq!(refused(Isolation::Microvm, &with_docker), None);
         assert!(unsupported_setting(Isolation::Process, &open, true).is_some());
     }
 }

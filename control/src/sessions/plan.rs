@@ -421,6 +421,9 @@ pub(crate) fn snapshot_keys(
         if let (Some(parts), Some(depth)) = (parts.as_array_mut(), at_start.clone_depth) {
             parts.push(json!(depth));
         }
+        if let (Some(parts), true) = (parts.as_array_mut(), at_start.docker) {
+            parts.push(json!("docker"));
+        }
         Digest::of(parts.to_string())
     };
     SnapshotKeys {

@@ -110,6 +110,11 @@ pub(crate) struct Settings {
     #[arg(long, value_name = "SIZE", value_parser = input::parse_bytes)]
     #[serde(deserialize_with = "values::bytes")]
     disk: Option<u64>,
+    /// Let sessions run Docker, with buildx and Compose. In a container, that lets them use more of
+    /// the host's kernel
+    #[arg(long, switch())]
+    #[serde(deserialize_with = "values::optional")]
+    docker: Option<bool>,
     /// The pool of runners that runs its sessions [default: default]
     #[arg(long, value_name = "POOL")]
     pool: Option<String>,
@@ -155,6 +160,7 @@ impl Settings {
             cpus: self.cpus.unwrap_or(old.cpus),
             memory_bytes: self.memory.unwrap_or(old.memory_bytes),
             disk_bytes: self.disk.or(old.disk_bytes).filter(|bytes| *bytes > 0),
+            docker: self.docker.unwrap_or(old.docker),
             pool: self.pool.or(old.pool),
             shared: self.shared.unwrap_or(old.shared),
             version: old.version,
@@ -186,6 +192,7 @@ pub(super) fn describe(
         ("Image", spec.image.clone()),
         ("Agent", spec.agent.to_string()),
         ("Limits", format!("{} CPUs, {} of memory, {disk}", spec.cpus, size(spec.memory_bytes))),
+        ("Docker", when(spec.docker, "yes")),
         ("Variables", join(variables, "\n")),
         ("Setup script", spec.setup_script.clone().unwrap_or_default()),
         ("Setup timeout", output::duration(spec.setup_timeout_secs * 1000)),

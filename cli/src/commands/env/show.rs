@@ -41,6 +41,7 @@ fn describe_lowered(effective: &Effective) -> String {
             "allow" if effective.allow.is_empty() => "none of the allowed hosts".into(),
             "allow" => format!("the hosts {}", join(&effective.allow, ", ")),
             "allow_model_fetch" => "no model fetch".into(),
+            "docker" => "no Docker".into(),
             "cpus" => format!("{} CPUs", effective.cpus),
             "memory_bytes" => format!("{} of memory", size(effective.memory_bytes)),
             "disk_bytes" => format!("{} of disk", size(effective.disk_bytes.unwrap_or_default())),

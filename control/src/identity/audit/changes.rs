@@ -35,7 +35,7 @@ fn label(setting: &str) -> String {
     let name =
         ["_bytes", "_secs", "_usd"].iter().fold(setting, |it, unit| it.trim_end_matches(unit));
     let name = match name.strip_prefix("ceilings.") {
-        Some(ceiling @ ("denied_hosts" | "images")) => ceiling.into(),
+        Some(ceiling @ ("denied_hosts" | "images" | "deny_docker")) => ceiling.into(),
         Some(ceiling) => format!("{ceiling} ceiling"),
         None if name == "allow" => "allowed hosts".into(),
         None => name.trim_start_matches("resources.").to_owned(),
