@@ -28,6 +28,7 @@ pub mod identity;
 pub mod image;
 pub mod lease;
 pub mod limits;
+pub mod model;
 pub mod overview;
 pub mod patch;
 pub mod pod;

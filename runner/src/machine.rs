@@ -8,7 +8,9 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 use berth_protocol::account::ModelLogin;
+use berth_protocol::identity::MODEL_RELAY_PATH;
 use berth_protocol::lease::Checkpoint;
+use berth_protocol::model::ModelEndpoint;
 use berth_protocol::variables::Variables;
 use berth_protocol::{HostRule, Repository};
 use berth_sandbox::{Command, Guest, Output, Process};
@@ -46,6 +48,8 @@ pub(crate) struct Machine {
     pub(crate) origin: Checkpoint,
     pub(crate) paths: Paths,
     pub(crate) settings: Settings,
+    /// Where the agent finds its model. [`Self::add_identity`] sets it.
+    pub(crate) model: Option<ModelEndpoint>,
     /// What commands start with, until there is a launcher. That inherits them.
     variables: Variables,
     /// Set since the start. They win over the others, and over what a wrapper set.
@@ -124,7 +128,8 @@ impl Machine {
             ("CLAUDE_CODE_REMOTE".into(), "true".into()),
             ("CLAUDE_CODE_REMOTE_SESSION_ID".into(), session.id().remote_form()),
         ]);
-        Self { instance, origin, paths, settings, variables, overrides: Mutex::default() }
+        let overrides = Mutex::default();
+        Self { instance, origin, paths, settings, model: None, variables, overrides }
     }
 
     pub(crate) fn variables_mut(&mut self) -> &mut Variables {
@@ -146,6 +151,15 @@ impl Machine {
             session.identity.write_token_file(self).await?;
         }
         let route = self.settings.model_route;
+        self.model = model.map(ModelLogin::endpoint).map(|endpoint| match route {
+            ModelRoute::Proxy => endpoint,
+            ModelRoute::Relay => ModelEndpoint {
+                base_url: format!("{}{MODEL_RELAY_PATH}", session.client().url()),
+                key: session.identity.token(),
+                ..endpoint
+            },
+        });
+        let model = self.model.as_ref();
         Claude::add_variables(session, &self.paths.config, route, model, &mut self.variables);
         Ok(())
     }

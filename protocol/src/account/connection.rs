@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
+use crate::model::{ModelEndpoint, Provider};
 use crate::{Host, HostRule, Invalid, Repository, Secret};
 
 /// A git host as people write it: `HOST[:PORT]`, its URL, or a repository on it.
@@ -120,6 +121,19 @@ impl ModelLogin {
             headers: merge_headers(old.headers, self.headers),
             secret_headers: merge_headers(old.secret_headers, self.secret_headers),
             bedrock: self.bedrock.or(old.bedrock),
+        }
+    }
+
+    /// The API as an agent in a sandbox sees it.
+    pub fn endpoint(&self) -> ModelEndpoint {
+        ModelEndpoint {
+            provider: if self.bedrock.is_some() { Provider::Bedrock } else { Provider::Anthropic },
+            base_url: self.base_url().trim_end_matches('/').into(),
+            key: Secret::new(crate::egress::PLACEHOLDER),
+            is_gateway: self.base_url.is_some(),
+            default_model: None,
+            region: self.bedrock.as_ref().map(|bedrock| bedrock.region.clone()),
+            project: None,
         }
     }
 

@@ -4,14 +4,13 @@
 mod context;
 mod managed_settings;
 mod program;
+mod provider;
 mod settings;
 mod stream;
 
-use berth_protocol::account::ModelLogin;
-use berth_protocol::egress::PLACEHOLDER;
 use berth_protocol::environment::AgentKind;
 use berth_protocol::event::Event;
-use berth_protocol::identity::MODEL_RELAY_PATH;
+use berth_protocol::model::ModelEndpoint;
 use berth_protocol::session::{AgentSettings, Answer};
 use berth_protocol::variables::Variables;
 use berth_protocol::{Binary, ErrorCode, Failure, Secret};
@@ -21,6 +20,7 @@ use serde_json::{Value, json};
 use tokio_util::codec::{AnyDelimiterCodec, Decoder};
 
 pub use self::program::find_claude;
+use self::provider::MODEL_TOKEN_VARIABLE;
 use self::settings::{Arguments, Settings, Switch};
 use self::stream::Conversation;
 use super::{Agent, AgentStatus, Message};
@@ -28,10 +28,6 @@ use crate::error::{Result, RunnerError};
 use crate::machine::{Machine, ModelRoute};
 use crate::self_hosted::identity::TOKEN_VARIABLE;
 use crate::session::Session;
-
-/// What Claude Code sends to the relay as its key. It takes a new value of this while it runs, and
-/// of no other key.
-const MODEL_TOKEN_VARIABLE: &str = "CLAUDE_CODE_OAUTH_TOKEN";
 
 /// The sandbox or the runner's host is the boundary, so these never ask.
 const APPROVED_TOOLS: [&str; 7] = ["Bash", "Read", "Write", "Edit", "NotebookEdit", "Glob", "Grep"];
@@ -67,56 +63,23 @@ impl<'a> Claude<'a> {
         session: &Session<'_>,
         config: &str,
         route: ModelRoute,
-        model: Option<&ModelLogin>,
+        model: Option<&ModelEndpoint>,
         variables: &mut Variables,
     ) {
         if session.plan.agent != AgentKind::Claude && route == ModelRoute::Proxy {
             return;
         }
-        variables.retain(|name, _| {
-            !matches!(
-                name.as_str(),
-                "ANTHROPIC_API_KEY" | "ANTHROPIC_BASE_URL" | "CLAUDE_CODE_USE_BEDROCK"
-            )
-        });
         variables.entry("CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC".into()).or_insert("1".into());
         // Without this, some models keep no to-do list, and that list is how a user follows a task.
         variables.entry("CLAUDE_CODE_ENABLE_TODO_TOOLS".into()).or_insert("1".into());
         let mut set = |name: &str, value: &str| drop(variables.insert(name.into(), value.into()));
         set("CLAUDE_CONFIG_DIR", config);
         set("DISABLE_AUTOUPDATER", "1");
-
-        // The proxy or the relay has the key, so Claude Code is told only where the model is.
-        let bedrock = model.and_then(|model| Some((model.base_url(), model.bedrock.as_ref()?)));
-        let (url_variable, provider_url) = match &bedrock {
-            Some((url, bedrock)) => {
-                set("CLAUDE_CODE_USE_BEDROCK", "1");
-                set("CLAUDE_CODE_SKIP_BEDROCK_AUTH", "1");
-                set("AWS_REGION", &bedrock.region);
-                ("ANTHROPIC_BEDROCK_BASE_URL", Some(url))
-            }
-            None => ("ANTHROPIC_BASE_URL", model.and_then(|model| model.base_url.as_ref())),
-        };
-        match route {
-            ModelRoute::Proxy => {
-                if let Some(url) = provider_url {
-                    set(url_variable, url);
-                }
-                if bedrock.is_none() {
-                    set("ANTHROPIC_API_KEY", PLACEHOLDER);
-                }
-                // Without this, bypassPermissions refuses to run as root.
-                set("IS_SANDBOX", "1");
-            }
-            ModelRoute::Relay => {
-                let token = session.identity.token();
-                set(url_variable, &format!("{}{MODEL_RELAY_PATH}", session.client().url()));
-                set(MODEL_TOKEN_VARIABLE, token.expose());
-                if bedrock.is_some() {
-                    set("ANTHROPIC_AUTH_TOKEN", token.expose());
-                }
-            }
+        if route == ModelRoute::Proxy {
+            // Without this, bypassPermissions refuses to run as root.
+            set("IS_SANDBOX", "1");
         }
+        provider::set_variables(model, route, variables);
     }
 
     /// Writes its configuration folder.
@@ -186,7 +149,7 @@ impl<'a> Claude<'a> {
             &conversation,
             &machine.paths.agent_program,
         ]);
-        arguments.extend(managed_settings::argument(session, machine.settings.model_route).await);
+        arguments.extend(managed_settings::argument(session, machine).await);
         command.piped = true;
         // The second puts a turn in the transcript by the time of its checkpoint.
         let needed = ["CLAUDE_CODE_EMIT_SESSION_STATE_EVENTS", "CLAUDE_CODE_EAGER_FLUSH"];

@@ -7,18 +7,17 @@
 use berth_protocol::account::MANAGED_SETTINGS_ROUTE;
 use berth_protocol::client::ClientError;
 use berth_protocol::error_chain;
+use berth_protocol::model::Provider;
 use serde_json::Value;
 
-use crate::machine::ModelRoute;
+use crate::machine::{Machine, ModelRoute};
 use crate::session::Session;
 
 /// Claude Code's argument, if there are any settings. Like Claude Code, the session continues if
 /// the API is down.
-pub(super) async fn argument(session: &Session<'_>, route: ModelRoute) -> Option<String> {
-    let policy = session.lease_handle.policy().borrow().clone();
-    let is_bedrock = policy
-        .is_some_and(|policy| policy.model.as_ref().is_some_and(|model| model.bedrock.is_some()));
-    if route != ModelRoute::Relay || is_bedrock {
+pub(super) async fn argument(session: &Session<'_>, machine: &Machine) -> Option<String> {
+    let provider = machine.model.as_ref()?.provider;
+    if machine.settings.model_route != ModelRoute::Relay || provider != Provider::Anthropic {
         return None;
     }
     match session.client().with_token(session.identity.token()).managed_settings().await {
