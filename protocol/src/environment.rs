@@ -39,6 +39,10 @@ pub struct EnvironmentSpec {
     pub name: String,
     /// The name of the image that sandboxes start from.
     pub image: String,
+    /// Sessions use the first repository's dev container. This is the path of its
+    /// `devcontainer.json`, or of a folder to look for one in. `.` is the repository's root.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub devcontainer: Option<String>,
     /// The agent for sessions that do not choose one.
     pub agent: AgentKind,
     pub network: NetworkLevel,
@@ -98,6 +102,7 @@ impl Default for EnvironmentSpec {
         Self {
             name: String::new(),
             image: crate::image::DEFAULT_IMAGE.into(),
+            devcontainer: None,
             agent: AgentKind::Claude,
             network: NetworkLevel::Trusted,
             allow: Vec::new(),
@@ -154,6 +159,8 @@ impl EnvironmentSpec {
         .at("name")?;
         limits::check_name("an image", &self.image).at("image")?;
         self.image = self.image.to_lowercase();
+        self.devcontainer =
+            self.devcontainer.as_deref().map(devcontainer_path).transpose().at("devcontainer")?;
         require(
             self.allow.len() <= limits::MAX_HOST_RULES,
             "too many host rules: the limit is 10,000",
@@ -200,6 +207,19 @@ impl EnvironmentSpec {
         require(is_disk_ok, "disk must be from 16MiB to 16TiB, such as 30GiB").at("disk_bytes")?;
         Ok(self)
     }
+}
+
+/// Validates the setting `devcontainer`, and returns it without empty or `.` segments.
+fn devcontainer_path(path: &str) -> Result<String, Invalid> {
+    let segments: Vec<_> = path.split('/').filter(|it| !matches!(*it, "" | ".")).collect();
+    let is_outside = path.starts_with('/') || segments.contains(&"..");
+    if is_outside || path.len() > 1024 || path.contains(char::is_control) {
+        return Err(Invalid::new(format!(
+            "the dev container {path:?} must be a path inside the repository, such as \
+             .devcontainer/devcontainer.json"
+        )));
+    }
+    Ok(if segments.is_empty() { ".".into() } else { segments.join("/") })
 }
 
 /// Validates the patterns of `push_branches`.
@@ -428,6 +448,7 @@ mod tests {
     fn an_error_names_the_field_that_is_invalid() {
         for (json, field) in [
             (r#"{"name": "env_1"}"#, "name"),
+            (r#"{"name": "a", "devcontainer": "a/../../b"}"#, "devcontainer"),
             (r#"{"name": "a", "memory_bytes": 1}"#, "memory_bytes"),
             (r#"{"name": "a", "variables": {"1A": ""}}"#, "variables.1A"),
             (r#"{"name": "a", "cache_key_files": ["a", "/b"]}"#, "cache_key_files[1]"),

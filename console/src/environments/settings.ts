@@ -33,6 +33,7 @@ export function settingsOf(environment: Environment) {
   return {
     name: setting.text,
     image: setting.text,
+    devcontainer: setting.optional(setting.text),
     agent: setting.choice<Schemas["AgentKind"]>(),
     network: applied("network", setting.choice<Level>()),
     allow: { show: setting.list.show, read: setting.words.read },
@@ -65,6 +66,7 @@ const TAB_SETTINGS: Record<string, Name[]> = {
   setup: [
     "image",
     "docker",
+    "devcontainer",
     "setup_script",
     "cache_key_files",
     "start_script",

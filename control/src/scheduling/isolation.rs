@@ -57,6 +57,11 @@ fn unsupported_setting(
         Isolation::Process if spec.setup_script.is_some() => {
             ("setup_script", "a setup script", "there is no snapshot to store its result in")
         }
+        Isolation::Process | Isolation::Sidecar if spec.devcontainer.is_some() => (
+            "devcontainer",
+            "a dev container",
+            "its sessions cannot start from an image that berth builds",
+        ),
         Isolation::Process if has_image => {
             ("image", "an image", "a session runs on the runner's own filesystem")
         }

@@ -424,6 +424,9 @@ pub(crate) fn snapshot_keys(
         if let (Some(parts), true) = (parts.as_array_mut(), at_start.docker) {
             parts.push(json!("docker"));
         }
+        if let (Some(parts), Some(path)) = (parts.as_array_mut(), &at_start.devcontainer) {
+            parts.push(json!({"devcontainer": path}));
+        }
         Digest::of(parts.to_string())
     };
     SnapshotKeys {

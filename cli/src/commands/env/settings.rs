@@ -23,6 +23,10 @@ pub(crate) struct Settings {
     /// The image that sessions start from [default: default]
     #[arg(long, value_name = "NAME")]
     image: Option<String>,
+    /// Use the first repository's devcontainer.json, as it is at the session's ref. PATH is the
+    /// file or its folder, within the repository. --devcontainer=false turns it off
+    #[arg(long, switch(), value_name = "PATH")]
+    devcontainer: Option<String>,
     /// The agent: claude or shell [default: claude]
     #[arg(long)]
     agent: Option<AgentKind>,
@@ -141,6 +145,7 @@ impl Settings {
         Ok(EnvironmentSpec {
             name: old.name,
             image: self.image.unwrap_or(old.image),
+            devcontainer: self.devcontainer.map_or(old.devcontainer, devcontainer_path),
             agent: self.agent.unwrap_or(old.agent),
             network,
             allow: if self.allow.is_empty() { old.allow } else { self.allow },
@@ -190,6 +195,10 @@ pub(super) fn describe(
         ("Shared", when(spec.shared, "yes")),
         ("Pool", spec.pool.clone().unwrap_or_default()),
         ("Image", spec.image.clone()),
+        (
+            "Dev container",
+            join(spec.devcontainer.as_deref().map(|it| if it == "." { "yes" } else { it }), ""),
+        ),
         ("Agent", spec.agent.to_string()),
         ("Limits", format!("{} CPUs, {} of memory, {disk}", spec.cpus, size(spec.memory_bytes))),
         ("Docker", when(spec.docker, "yes")),
@@ -225,6 +234,14 @@ pub(super) fn check_allows_hosts(network: NetworkLevel) -> Result<()> {
          custom)"
     );
     Ok(())
+}
+
+/// `true` means the repository's root, and `false` or nothing turns the setting off.
+fn devcontainer_path(given: String) -> Option<String> {
+    match <bool as values::Scalar>::parse_text(&given) {
+        Ok(is_on) => is_on.then(|| ".".into()),
+        Err(_) => Some(given).filter(|path| !path.is_empty()),
+    }
 }
 
 fn read_script(
@@ -278,6 +295,21 @@ mod tests {
         let spec = settings.apply_to(EnvironmentSpec::default(), Path::new("")).unwrap();
         assert_eq!(spec, apply_flags(flags, EnvironmentSpec::default()));
         assert_eq!((spec.idle_timeout_secs, spec.commit_trailer), (7200, false));
+    }
+
+    #[test]
+    fn a_dev_container_is_a_switch_or_a_path() {
+        let old = apply_flags("--devcontainer=old", EnvironmentSpec::default());
+        for (flag, value, path) in [
+            ("", "true", Some(".")),
+            ("=a/devcontainer.json", "a/devcontainer.json", Some("a/devcontainer.json")),
+            ("=false", "no", None),
+        ] {
+            let spec = apply_flags(&format!("--devcontainer{flag}"), old.clone());
+            assert_eq!(spec.devcontainer.as_deref(), path);
+            let settings: Settings = values::parse(&format!("devcontainer: {value}")).unwrap();
+            assert_eq!(settings.apply_to(old.clone(), Path::new("")).unwrap(), spec);
+        }
     }
 
     #[test]
