@@ -23,6 +23,7 @@ pub mod credential;
 pub mod egress;
 pub mod environment;
 pub mod event;
+pub mod forge;
 pub mod github;
 pub mod identity;
 pub mod image;
