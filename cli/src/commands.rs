@@ -21,6 +21,7 @@ pub(crate) mod image;
 mod limits;
 pub(crate) mod login;
 pub(crate) mod model;
+mod own_turn;
 pub(crate) mod pool;
 mod pull_request;
 pub(crate) mod routine;

@@ -8,7 +8,7 @@ use utoipa::ToSchema;
 use crate::attachment::Attachment;
 use crate::session::{AgentSettings, Answer, Export, Prompt, State, Step, StepName};
 use crate::trigger::Origin;
-use crate::{Binary, Digest, ErrorCode, Failure, Host, SessionId};
+use crate::{Binary, Digest, ErrorCode, Failure, Host, Repository, SessionId};
 
 /// Something that happened in a session. New types may be added, so ignore those that you do not
 /// know.
@@ -187,6 +187,9 @@ pub enum Event {
     TurnFinished(TurnOutcome),
     /// A chunk of the output of git and the repository's hooks, while berth commits and pushes.
     GitOutput { text: String },
+    /// A repository that the user added has been cloned. It is the last of the session's
+    /// `repositories`.
+    RepositoryAdded { repository: Repository, directory: String },
     /// The session has a pull request.
     PullRequest {
         url: String,

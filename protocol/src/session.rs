@@ -1,6 +1,7 @@
 //! Sessions, as users see them.
 
 mod pull_request;
+mod repository;
 
 use std::collections::BTreeMap;
 
@@ -9,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 pub use self::pull_request::{AutoFix, AutoFixStatus, Check, PullRequest, PullRequestOptions};
+pub use self::repository::NewRepository;
 use crate::account::GitIdentity;
 use crate::attachment::Attachment;
 use crate::environment::AgentKind;

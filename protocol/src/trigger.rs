@@ -19,6 +19,8 @@ keywords!(
     AutoFix = "auto_fix",
     /// The turn only pushes the branch and opens its pull request. The agent gets no user message.
     PullRequest = "pull_request",
+    /// The turn only clones a repository that the user has added. The agent gets no user message.
+    AddRepository = "add_repository",
 });
 
 /// The trigger that sent a message.
@@ -31,12 +33,20 @@ pub struct Origin {
     /// For the source `pull_request`, the user's options for the pull request.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub pull_request: Option<crate::session::PullRequestOptions>,
+    /// For the source `add_repository`, what to clone.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub repository: Option<crate::session::NewRepository>,
 }
 
 impl Origin {
-    /// An origin without pull request options.
+    /// An origin with no options.
     pub fn new(source: Source, text: Option<String>) -> Self {
-        Self { source, text, pull_request: None }
+        Self { source, text, pull_request: None, repository: None }
+    }
+
+    /// The origin of the turn that clones this repository.
+    pub fn add_repository(request: crate::session::NewRepository) -> Self {
+        Self { repository: Some(request), ..Self::new(Source::AddRepository, None) }
     }
 }
 

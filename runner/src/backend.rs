@@ -21,16 +21,17 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use berth_protocol::Failure;
 use berth_protocol::client::Client;
 use berth_protocol::event::Event;
 use berth_protocol::image::Layer;
 use berth_protocol::lease::{Checkpoint, PullRequestSpec};
+use berth_protocol::{Failure, Repository};
 use berth_sandbox::{Guest, PendingCheckpoint};
 use berth_work::ReplacedTip;
 
 use crate::error::{Result, RunnerError};
-use crate::machine::Machine;
+use crate::git::checkout::{self, Mode, Source};
+use crate::machine::{Machine, Remote};
 use crate::session::Session;
 use crate::session::checkpoint::Trigger;
 use crate::session::steps::Steps;
@@ -162,6 +163,25 @@ pub(crate) trait Instance: Send + Sync {
     /// end cannot see pushes.
     fn take_replaced_tips(&self, _session: &Session<'_>) -> Option<Vec<ReplacedTip>> {
         None
+    }
+
+    /// Sets up git for a repository that is being added. It is the last in the session's plan.
+    async fn add_remote(
+        &self,
+        session: &Session<'_>,
+        machine: &Machine,
+        repository: &Repository,
+    ) -> Result<Remote>;
+
+    /// Checks out that repository, in a folder that is empty or absent.
+    async fn check_out(
+        &self,
+        session: &Session<'_>,
+        machine: &Machine,
+        steps: &Steps<'_>,
+        source: &Source,
+    ) -> Result<()> {
+        checkout::run(session, machine, steps, Mode::Clone, source).await?.success().map(drop)
     }
 
     /// Opens or updates a pull request, and returns its URL.

@@ -1,5 +1,6 @@
 //! Where a session's commands run. The back end supplies the [`Instance`] behind it.
 
+mod checkouts;
 mod services;
 mod variables;
 
@@ -16,6 +17,7 @@ use berth_protocol::{HostRule, Repository};
 use berth_sandbox::{Command, Guest, Output, Process};
 use tokio::io::{AsyncWrite, AsyncWriteExt};
 
+pub(crate) use self::checkouts::AddedCheckout;
 use crate::agent::Claude;
 use crate::backend::Instance;
 use crate::error::{Result, RunnerError};
@@ -54,13 +56,16 @@ pub(crate) struct Machine {
     variables: Variables,
     /// Set since the start. They win over the others, and over what a wrapper set.
     overrides: Mutex<Variables>,
+    /// Whether the session had a checkout when it was created.
+    has_main_checkout: bool,
+    added_checkouts: Mutex<Vec<AddedCheckout>>,
 }
 
 /// Paths, as the session sees them.
 pub(crate) struct Paths {
     /// The working directory of a session that has no checkout.
     pub(crate) workspace: String,
-    /// The checkouts, in the plan's order.
+    /// The checkouts that the machine started with, in the plan's order.
     pub(crate) directories: Vec<String>,
     /// Claude Code's configuration directory.
     pub(crate) config: String,
@@ -99,6 +104,7 @@ pub(crate) enum ModelRoute {
     Relay,
 }
 
+#[derive(Clone)]
 pub(crate) struct Remote {
     pub(crate) url: String,
     /// What to do if the host refuses to clone it.
@@ -128,8 +134,17 @@ impl Machine {
             ("CLAUDE_CODE_REMOTE".into(), "true".into()),
             ("CLAUDE_CODE_REMOTE_SESSION_ID".into(), session.id().remote_form()),
         ]);
-        let overrides = Mutex::default();
-        Self { instance, origin, paths, settings, model: None, variables, overrides }
+        Self {
+            has_main_checkout: paths.directories.len() > session.plan.added_repositories,
+            added_checkouts: Mutex::default(),
+            instance,
+            origin,
+            paths,
+            settings,
+            model: None,
+            variables,
+            overrides: Mutex::default(),
+        }
     }
 
     pub(crate) fn variables_mut(&mut self) -> &mut Variables {
@@ -178,10 +193,7 @@ impl Machine {
     pub(crate) fn command(&self, argv: impl IntoIterator<Item = impl Into<String>>) -> Command {
         let (mut variables, directory) = match self.instance.launcher() {
             Some(_) => (Variables::new(), ".".into()),
-            None => (
-                self.variables.clone(),
-                self.paths.directories.first().unwrap_or(&self.paths.workspace).clone(),
-            ),
+            None => (self.variables.clone(), self.working_directory().to_owned()),
         };
         variables.extend(self.overrides().clone());
         Command {

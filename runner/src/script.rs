@@ -116,6 +116,20 @@ impl ScriptResult {
     }
 }
 
+/// Kills a script that is given up, so that it writes nothing more.
+struct Running {
+    process: Process,
+    has_ended: bool,
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        if !self.has_ended {
+            self.process.kill();
+        }
+    }
+}
+
 impl Script<'_> {
     /// Returns when the script itself ends. A timeout is an error; a status of its own is not.
     pub(crate) async fn run(self, machine: &Machine, steps: &Steps<'_>) -> Result<ScriptResult> {
@@ -123,12 +137,15 @@ impl Script<'_> {
         let mut command = machine.command(["bash", "-eo", "pipefail", &path]);
         command.argv.extend_from_slice(&self.arguments);
         command.files.push((path, self.text.to_owned().into()));
-        self.wait(machine.spawn(command), machine, steps).await
+        let mut running = Running { process: machine.spawn(command), has_ended: false };
+        let result = self.wait(&mut running.process, machine, steps).await;
+        running.has_ended = result.is_ok();
+        result
     }
 
     async fn wait(
         self,
-        mut process: Process,
+        process: &mut Process,
         machine: &Machine,
         steps: &Steps<'_>,
     ) -> Result<ScriptResult> {

@@ -1,5 +1,6 @@
 //! `berth session`.
 
+mod add_repo;
 mod answer;
 mod attach;
 mod diff;
@@ -116,6 +117,8 @@ pub(crate) enum Command {
         /// The path to open [default: /]
         path: Option<String>,
     },
+    /// Clone one more repository into a session, with the same token and push rules as the others
+    AddRepo(add_repo::AddRepo),
     /// Push a session's work and open a pull request. Later turns then push too
     Pr {
         #[command(flatten)]
@@ -256,6 +259,7 @@ impl Command {
                 &client.share_session(&session.id(client).await?, false).await?,
                 |session| format!("{} is now private.", session.session_id),
             ),
+            Self::AddRepo(add) => add.execute(client, format).await,
             Self::Pr { session, flags } => {
                 open_pull_request(client, &session.id(client).await?, flags, format).await
             }

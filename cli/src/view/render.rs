@@ -68,6 +68,9 @@ impl View<'_> {
             Event::GitOutput { text } => {
                 self.note(dim(sanitize(text.strip_suffix('\n').unwrap_or(text))))
             }
+            Event::RepositoryAdded { repository, directory } => {
+                self.note(format!("Cloned {repository} in {}", sanitize(directory)))
+            }
             Event::PullRequest { url, .. } => self.note(format!("Pull request: {}", sanitize(url))),
             Event::MessageEdited { turn, text } => {
                 self.note(format!("The message of turn {turn} was edited: {}", excerpt(text, 200)))

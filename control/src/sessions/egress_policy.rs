@@ -19,6 +19,7 @@ impl Control {
         self: &Arc<Self>,
         session: &SessionRecord,
     ) -> Result<Policy> {
+        let session = &session.with_pending_repositories();
         let plan = &session.plan;
         if plan.image_build.is_some() {
             return Ok(Policy::default());

@@ -4,6 +4,7 @@ mod author;
 mod endings;
 mod queue;
 mod reading;
+mod repositories;
 mod visits;
 
 use std::collections::BTreeSet;
@@ -17,6 +18,7 @@ use serde::{Deserialize, Serialize};
 pub(crate) use self::author::{Author, author};
 use self::queue::Changes;
 use self::reading::{Ending, KeptChanges};
+use self::repositories::Additions;
 use crate::infra::error::{ControlError, Result};
 
 /// How long a session may stay in each temporary state, and the code with which it then fails. The
@@ -100,6 +102,8 @@ pub(crate) struct Progress {
     /// Some of the files that the owner has changed since the latest turn started.
     #[serde(default)]
     changed_files: BTreeSet<String>,
+    #[serde(default)]
+    additions: Additions,
 }
 
 /// Why a session's runner is storing its files and leaving, and the state that follows.
@@ -149,6 +153,7 @@ impl Default for Progress {
             has_failed_setup: false,
             is_debugging: false,
             changed_files: BTreeSet::new(),
+            additions: Additions::default(),
         }
     }
 }
@@ -299,6 +304,7 @@ impl Progress {
                 self.claims = 0;
             }
             (_, Event::FilesChanged { paths }) => self.add_changed_files(paths),
+            (_, Event::RepositoryAdded { repository, .. }) if self.is_adding(repository) => {}
 
             (_, Event::TurnStarted { turn })
                 if !in_turn && *turn == self.turns_started + 1 && *turn <= self.turns_sent =>
@@ -307,7 +313,9 @@ impl Progress {
                 self.turns_started = *turn;
                 self.has_begun = true;
                 self.claims = 0;
-                self.changed_files.clear();
+                if !self.adds_repository(*turn) {
+                    self.changed_files.clear();
+                }
             }
             (_, Event::TurnFinished(outcome)) if in_turn && outcome.turn == self.turns_started => {
                 self.turns_finished = outcome.turn
@@ -376,6 +384,7 @@ impl Progress {
                 Idle
             };
         }
+        self.track_repositories(event);
         self.track_reading(event);
         Ok(())
     }

@@ -277,6 +277,7 @@ fn base_plan(user: &User, environment: EnvironmentSpec) -> Plan {
         environment: EnvironmentSpec { allow: Vec::new(), ..environment },
         agent: AgentKind::Shell,
         repositories: Vec::new(),
+        added_repositories: 0,
         git_ref: None,
         branch: String::new(),
         author_email: user.email.clone(),

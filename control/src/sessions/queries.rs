@@ -11,6 +11,7 @@ pub(super) mod log;
 mod messages;
 mod overview;
 mod purge;
+mod repositories;
 mod retention;
 mod retry;
 mod search;

@@ -7,6 +7,7 @@ mod exports;
 mod files;
 mod messages;
 mod overview;
+mod repositories;
 mod retry;
 mod sessions;
 
@@ -21,6 +22,7 @@ pub(crate) fn router() -> Routes {
         .merge(overview::routes())
         .merge(messages::routes())
         .merge(files::routes())
+        .merge(repositories::routes())
         .merge(retry::routes())
         .merge(sessions::routes())
 }

@@ -69,6 +69,15 @@ impl Client {
         self.call(Method::POST, &format!("/v1/sessions/{id}/pull-request"), options).await
     }
 
+    /// Queues a turn that clones one more repository into the session.
+    pub async fn add_repository(
+        &self,
+        id: &SessionId,
+        request: &crate::session::NewRepository,
+    ) -> Result<Sent> {
+        self.call(Method::POST, &format!("/v1/sessions/{id}/repositories"), request).await
+    }
+
     /// Queues a session that failed to start again, with the messages that never ran.
     pub async fn retry_session(&self, id: &SessionId) -> Result<Sent> {
         json(self.request(Method::POST, &format!("/v1/sessions/{id}/retry"))).await

@@ -129,6 +129,8 @@ error_codes! {
     UploadCorrupt = "upload_corrupt" => InvalidRequest,
     /// The session's upload has been deleted, so the session cannot be retried.
     UploadExpired = "upload_expired" => Conflict,
+    /// The session already has that repository, or is about to add it.
+    RepositoryAttached = "repository_attached" => Conflict,
     /// The server began to shut down during the request.
     ServerStopping = "server_stopping" => Conflict,
 

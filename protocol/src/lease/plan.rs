@@ -11,7 +11,8 @@ use crate::usage::Budget;
 use crate::{Repository, RoutineId, SessionId};
 
 /// What a session runs. It is fixed when the session is created. Only the network policy follows
-/// later edits to the environment. The model and the permission mode follow the session's events.
+/// later edits to the environment. The model, the permission mode and added repositories follow the
+/// session's events.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Plan {
     pub environment: EnvironmentSpec,
@@ -22,6 +23,9 @@ pub struct Plan {
     pub variables: crate::variables::Variables,
     pub agent: AgentKind,
     pub repositories: Vec<Repository>,
+    /// How many of them, at the end, were added after the session was created.
+    #[serde(default)]
+    pub added_repositories: usize,
     /// The branch, tag or commit of the first repository to start from.
     pub git_ref: Option<String>,
     /// The branch that the session works on.
@@ -75,7 +79,7 @@ impl Plan {
         })
     }
 
-    /// The directories of the checkouts. The agent starts in the first.
+    /// The directories of the checkouts. The agent starts in the first, unless that was added later.
     pub fn directories(&self) -> Vec<String> {
         let uploaded = self.upload.iter().map(|upload| format!("/workspace/local/{}", upload.name));
         uploaded.chain(self.repositories.iter().map(Repository::directory)).collect()

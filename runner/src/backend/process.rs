@@ -133,11 +133,7 @@ impl ProcessAllocation {
             has_wrapper: config.wrapper.is_some(),
             service_group: None,
         };
-        let git_config = format!("{scratch}/gitconfig");
-        std::fs::write(
-            &git_config,
-            git::global_config(session, config, &settings.git_helper, &scratch),
-        )?;
+        let git_config = git::write_global_config(session, config, &settings.git_helper, &scratch)?;
         let mut variables = variables::for_session(config, session.plan, variables::of_runner());
         variables.extend([
             ("CLAUDE_RUNNER_CLAUDE_BIN".into(), config.launcher.clone()),

@@ -10,7 +10,7 @@ use tokio_util::io::ReaderStream;
 
 use super::GitHelper;
 use crate::error::{Result, RunnerError};
-use crate::machine::Machine;
+use crate::machine::{Machine, Remote};
 use crate::script::{Script, ScriptResult};
 use crate::session::Session;
 use crate::session::steps::Steps;
@@ -41,7 +41,7 @@ impl Mode {
 
 /// One repository to check out.
 pub(crate) struct Source {
-    pub(crate) url: String,
+    pub(crate) remote: Remote,
     pub(crate) directory: String,
     /// Empty for the default branch.
     pub(crate) git_ref: String,
@@ -52,7 +52,7 @@ impl Source {
     pub(crate) fn new(session: &Session<'_>, machine: &Machine, index: usize) -> Self {
         let plan = session.plan;
         Self {
-            url: machine.settings.remotes[index].url.clone(),
+            remote: machine.settings.remotes[index].clone(),
             directory: machine.paths.directories[index + plan.upload.iter().len()].clone(),
             git_ref: plan.git_ref.clone().filter(|_| index == 0).unwrap_or_default(),
         }
@@ -71,7 +71,8 @@ pub(crate) async fn clone(
     }
     let mut key_files = String::new();
     for index in 0..plan.repositories.len() {
-        key_files += &run(session, machine, steps, Mode::Clone, index).await?.success()?;
+        let source = Source::new(session, machine, index);
+        key_files += &run(session, machine, steps, Mode::Clone, &source).await?.success()?;
     }
     GitHelper { session, machine }.record(Operation::AfterCheckout).await?;
     if key_files.is_empty() && plan.upload.is_none() && !plan.environment.cache_key_files.is_empty()
@@ -92,7 +93,8 @@ pub(crate) async fn update(
 ) -> Result<Option<Digest>> {
     let mut key_files = String::new();
     for index in 0..session.plan.repositories.len() {
-        match run(session, machine, steps, Mode::Update, index).await?.success() {
+        let source = Source::new(session, machine, index);
+        match run(session, machine, steps, Mode::Update, &source).await?.success() {
             Ok(digest) => key_files += &digest,
             Err(_) => return Ok(None),
         }
@@ -136,14 +138,15 @@ pub(crate) async fn unpack_upload(
     Script { arguments, ..script }.run(machine, steps).await?.success().map(drop)
 }
 
-/// Puts the checkouts on this session's branch, and makes new commits link to the session.
-pub(crate) async fn prepare_for_session(
+/// Puts these checkouts on this session's branch, and makes new commits link to the session.
+pub(crate) async fn adopt(
     session: &Session<'_>,
     machine: &Machine,
     steps: &Steps<'_>,
+    directories: &[String],
 ) -> Result<()> {
     let plan = session.plan;
-    if plan.directories().is_empty() {
+    if directories.is_empty() {
         return Ok(());
     }
     let link = plan.environment.commit_trailer.then(|| format!("Claude-Session: {}", session.url));
@@ -151,7 +154,7 @@ pub(crate) async fn prepare_for_session(
     let credit = signs.then(|| format!("Co-authored-by: {}", plan.author()));
     let mut arguments =
         vec![plan.branch.clone(), link.unwrap_or_default(), credit.unwrap_or_default()];
-    arguments.extend_from_slice(&machine.paths.directories);
+    arguments.extend_from_slice(directories);
     let script =
         session.script("preparing the checkouts", "adopt", include_str!("../scripts/adopt.sh"));
     Script { arguments, directives: true, ..script }.run(machine, steps).await?.success().map(drop)
@@ -177,28 +180,27 @@ pub(crate) async fn has_start_scripts(session: &Session<'_>, machine: &Machine) 
     session.plan.environment.start_script.is_some() || machine.settings.has_wrapper
 }
 
-/// Runs `checkout.sh` for the plan's repository at `index`.
+/// Runs `checkout.sh` for one repository.
 pub(crate) async fn run(
     session: &Session<'_>,
     machine: &Machine,
     steps: &Steps<'_>,
     mode: Mode,
-    index: usize,
+    Source { remote, directory, git_ref }: &Source,
 ) -> Result<ScriptResult> {
     let plan = session.plan;
-    let Source { url, directory, git_ref } = Source::new(session, machine, index);
-    steps.progress(None, &url).await;
-    let title = format!("the checkout of {url}");
+    steps.progress(None, &remote.url).await;
+    let title = format!("the checkout of {}", remote.url);
     let default_depth = session.self_hosted().and_then(|runner| runner.fetch_depth);
     let depth = plan.environment.clone_depth.map(u32::from).or(default_depth);
     let mut arguments = vec![
         mode.as_str().to_owned(),
-        url,
-        directory,
-        git_ref,
+        remote.url.clone(),
+        directory.clone(),
+        git_ref.clone(),
         plan.branch.clone(),
         depth.map_or(String::new(), |depth| depth.to_string()),
-        machine.settings.remotes[index].credential_advice.clone(),
+        remote.credential_advice.clone(),
     ];
     arguments.extend(plan.environment.cache_key_files.iter().cloned());
     let script = session.script(&title, "checkout", include_str!("../scripts/checkout.sh"));

@@ -45,7 +45,16 @@ impl GitHelper<'_> {
                 base: session.pull_request_options().base.filter(|_| index == 0),
             }
         };
-        let checkouts = self.machine.paths.directories.iter().enumerate().map(checkout).collect();
+        let mut checkouts =
+            Vec::from_iter(self.machine.paths.directories.iter().enumerate().map(checkout));
+        for (index, added) in self.machine.added_checkouts().iter().enumerate() {
+            checkouts.push(Checkout {
+                directory: added.directory.clone(),
+                repository: Some(settings.remotes.len() + index),
+                url: (!settings.has_checkout_hook).then(|| added.url.clone()),
+                base: session.pull_request_options().base.filter(|_| checkouts.is_empty()),
+            });
+        }
         let id = session.id().to_string();
         Request {
             program: settings.git_helper.clone(),
@@ -58,8 +67,18 @@ impl GitHelper<'_> {
 
     /// For an operation that reports nothing.
     pub(crate) async fn record(&self, operation: Operation) -> Result<()> {
+        self.send_record(self.request(operation)).await
+    }
+
+    /// [`Operation::AfterCheckout`] for one checkout. In the others, what is uncommitted is work.
+    pub(crate) async fn record_new_checkout(&self, directory: &str) -> Result<()> {
+        let checkouts = vec![Checkout { directory: directory.into(), ..Checkout::default() }];
+        self.send_record(Request { checkouts, ..self.request(Operation::AfterCheckout) }).await
+    }
+
+    async fn send_record(&self, request: Request) -> Result<()> {
         let (limit, never) = (self.session.script_timeout(), std::future::pending());
-        let outcome = self.run(operation, limit, &mut tokio::io::sink(), never).await;
+        let outcome = self.send(request, limit, &mut tokio::io::sink(), never).await;
         outcome.map(drop).map_err(|error| {
             RunnerError::new(format!("cannot record what is in the checkouts: {error}"))
         })
@@ -89,7 +108,16 @@ impl GitHelper<'_> {
         out: &mut (impl AsyncWrite + Unpin),
         interrupted: impl Future<Output = ()>,
     ) -> Result<Vec<Report>> {
-        let request = self.request(operation);
+        self.send(self.request(operation), limit, out, interrupted).await
+    }
+
+    async fn send(
+        &self,
+        request: Request,
+        limit: Duration,
+        out: &mut (impl AsyncWrite + Unpin),
+        interrupted: impl Future<Output = ()>,
+    ) -> Result<Vec<Report>> {
         if request.checkouts.is_empty() {
             return Ok(Vec::new());
         }

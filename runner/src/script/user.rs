@@ -52,7 +52,7 @@ impl UserScript {
         command.files =
             vec![(format!("{path}.hooks"), HOOKS.into()), (path.clone(), source.into())];
         command.group = machine.settings.service_group.filter(|_| self == Self::Start);
-        let process = machine.spawn(command);
+        let mut process = machine.spawn(command);
 
         let foreground = machine.parent().foreground(&process);
         let explain_wait = async {
@@ -65,7 +65,7 @@ impl UserScript {
         };
         let script = session.script(title, file, text);
         let mut result = tokio::select! {
-            result = script.wait(process, machine, steps) => result?,
+            result = script.wait(&mut process, machine, steps) => result?,
             never = explain_wait => match never {},
         };
         if result.status != 0 {

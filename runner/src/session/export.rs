@@ -57,7 +57,7 @@ pub(crate) async fn answer(
 /// Reads the changes of a session whose last checkpoint is stored, so that a review of it needs no
 /// sandbox. If that fails, the first review gets one.
 pub(crate) async fn keep_changes(session: &Session<'_>, machine: &Machine) {
-    if machine.paths.directories.is_empty() {
+    if machine.directories().is_empty() {
         return;
     }
     let made = upload(session, machine, Export::Changes, tokio::time::sleep(PARTING_TIMEOUT));
@@ -99,7 +99,7 @@ async fn upload(
         Export::Diff => git.run(Operation::Diff, TIMEOUT, &mut out, aborted).await?,
         Export::Changes => git.run(Operation::Changes, TIMEOUT, &mut out, aborted).await?,
         Export::Bundle { checkout } => {
-            let directory = machine.paths.directories.get(checkout).cloned().unwrap_or_default();
+            let directory = machine.directories().get(checkout).cloned().unwrap_or_default();
             let bundle = Operation::Bundle { directory, name: BUNDLE_REF.into() };
             git.run(bundle, TIMEOUT, &mut out, aborted).await?
         }

@@ -187,7 +187,8 @@ impl Start<'_> {
     /// Returns whether a script may write in the checkouts while the agent starts.
     async fn prepare_workspace(&self, machine: &Machine, steps: &Steps<'_>) -> Result<bool> {
         let session = self.session;
-        self.warn_if_resuming(checkout::prepare_for_session(session, machine, steps).await).await?;
+        let adopted = checkout::adopt(session, machine, steps, &machine.paths.directories).await;
+        self.warn_if_resuming(adopted).await?;
         if session.plan.agent == AgentKind::Claude {
             settings_guard::check(session, machine).await?;
             Claude::write_config(session, machine).await?;

@@ -60,6 +60,17 @@ impl<'a> Steps<'a> {
         steps
     }
 
+    /// For a script that runs once the steps are over. Only its notices are reported.
+    pub(crate) fn after_start(session: &super::Session<'a>) -> Self {
+        Self {
+            reporter: session.reporter,
+            session_span: session.span,
+            finished: ORDER.len(),
+            started_at: Instant::now(),
+            current: CurrentStep::default(),
+        }
+    }
+
     pub(super) fn current_step(&self) -> CurrentStep {
         self.current.clone()
     }

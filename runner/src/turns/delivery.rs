@@ -6,13 +6,14 @@ use std::sync::{Mutex, MutexGuard};
 use std::time::Duration;
 
 use berth_protocol::event::Event;
-use berth_protocol::lease::PullRequestSpec;
+use berth_protocol::lease::{Plan, PullRequestSpec};
 use berth_protocol::trigger::Source;
 use berth_work::{Delivered, Operation, Pending, Problem, Report};
 
 use super::description::Description;
 use crate::error::Result;
-use crate::git::GitHelper;
+use crate::git::{GitHelper, add_repository};
+use crate::machine::AddedCheckout;
 use crate::signal::Signal;
 
 const SYNC_TIMEOUT: Duration = Duration::from_secs(120);
@@ -56,11 +57,17 @@ pub(super) fn has_work(checkout: &Pending) -> bool {
 
 impl<'a> Delivery<'a> {
     pub(super) fn new(git: GitHelper<'a>) -> Self {
+        let plan = git.session.plan;
+        let newest_first =
+            plan.repositories.iter().rev().zip(git.machine.paths.directories.iter().rev());
+        // No earlier runner need have told the agent.
+        let added = newest_first.take(plan.added_repositories);
+        let notices = added.map(|(added, directory)| add_repository::notice(added, directory));
         Self {
             git,
             interrupted: Signal::default(),
             opens_pull_request: git.session.plan.opens_pull_request.into(),
-            notices: Mutex::default(),
+            notices: Mutex::new(notices.collect()),
             has_had_work: AtomicBool::default(),
         }
     }
@@ -78,6 +85,14 @@ impl<'a> Delivery<'a> {
         }
     }
 
+    /// Makes a new checkout one of the session's.
+    pub(super) async fn attach(&self, checkout: AddedCheckout) {
+        let AddedCheckout { repository, directory, .. } = checkout.clone();
+        self.git.machine.added_checkouts().push(checkout);
+        self.tell_agent(&add_repository::notice(&repository, &directory));
+        self.git.session.reporter.send(Event::RepositoryAdded { repository, directory }).await;
+    }
+
     /// Merges what others have pushed. A conflict stays in the files, and the turn goes ahead.
     pub(super) async fn sync(&self) {
         if self.has_remote() {
@@ -89,7 +104,9 @@ impl<'a> Delivery<'a> {
 
     /// Puts back other people's commits, if the agent force-pushed over them.
     pub(super) async fn restore_overwritten_commits(&self) {
-        let replaced = match self.git.machine.instance.take_replaced_tips(self.git.session) {
+        let plan = self.current_plan();
+        let tips = self.git.machine.instance.take_replaced_tips(&self.git.session.with_plan(&plan));
+        let replaced = match tips {
             Some(tips) if !tips.is_empty() => tips,
             // The helper then looks in git's reflog.
             None if self.has_remote() => Vec::new(),
@@ -107,7 +124,8 @@ impl<'a> Delivery<'a> {
         let session = self.git.session;
         let inspect = Operation::Inspect { again: purpose == Purpose::Requested };
         let mut findings = self.run(inspect, session.script_timeout()).await;
-        findings.pending.retain(|pending| pending.repository < session.plan.repositories.len());
+        let count = self.current_plan().repositories.len();
+        findings.pending.retain(|pending| pending.repository < count);
         findings
     }
 
@@ -186,7 +204,8 @@ impl<'a> Delivery<'a> {
             sets_base: is_fresh && options.base.is_some() && repository == 0,
             title: Some(options.title.or(description.title).unwrap_or(delivered.title)),
         };
-        let url = self.git.machine.instance.open_pull_request(session, &proposal).await?;
+        let (instance, plan) = (&self.git.machine.instance, self.current_plan());
+        let url = instance.open_pull_request(&session.with_plan(&plan), &proposal).await?;
         if delivered.url.as_ref() != Some(&url) || purpose == Purpose::Requested {
             session.reporter.send(Event::PullRequest { url: url.clone(), repository }).await;
         }
@@ -224,16 +243,24 @@ impl<'a> Delivery<'a> {
     /// Tells the user now, and the agent with its next message.
     async fn notify(&self, message: String) {
         self.git.session.reporter.notice(&message).await;
+        self.tell_agent(&message);
+    }
+
+    fn tell_agent(&self, message: &str) {
         let mut notices = self.lock_notices();
-        if notices.len() == MAX_NOTICES {
+        if notices.len() >= MAX_NOTICES {
             notices.remove(0);
         }
         notices.push(format!("{message:.4000}"));
     }
 
     fn has_remote(&self) -> bool {
-        let plan = self.git.session.plan;
+        let plan = self.current_plan();
         !plan.repositories.is_empty() && plan.foreign.is_none()
+    }
+
+    fn current_plan(&self) -> Plan {
+        self.git.machine.current_plan(self.git.session)
     }
 
     fn lock_notices(&self) -> MutexGuard<'_, Vec<String>> {

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use berth_protocol::ErrorCode;
 use berth_protocol::event::{Event, TurnOutcome};
+use berth_protocol::session::NewRepository;
 use berth_protocol::trigger::Source;
 use berth_work::{Operation, Pending, Problem};
 use tokio::sync::oneshot;
@@ -15,7 +16,7 @@ use super::description::{Description, question};
 use super::machine::{Cancellations, CheckpointError, Input, Stored, Task, UserMessage};
 use crate::agent::Message;
 use crate::error::{Result, RunnerError};
-use crate::git::GitHelper;
+use crate::git::{GitHelper, add_repository};
 use crate::machine::Machine;
 use crate::session::checkpoint::{Checkpointer, Trigger, failure_event};
 use crate::session::{Session, attachments};
@@ -134,6 +135,9 @@ impl<'a> Tasks<'a> {
 
     async fn prepare(&self, message: UserMessage) -> TaskOutput {
         let UserMessage { turn, text, origin, stdin, attachments } = message;
+        if let Some(request) = origin.as_ref().and_then(|origin| origin.repository.clone()) {
+            return TaskOutput::Done(Input::Delivered(self.add_repository(turn, request).await));
+        }
         let source = origin.as_ref().map(|origin| origin.source);
         let purpose = self.delivery.start_turn(source);
         *self.turn() = TurnProgress { purpose, ..TurnProgress::default() };
@@ -163,6 +167,32 @@ impl<'a> Tasks<'a> {
                 code: Some(ErrorCode::AttachmentFailed),
                 ..TurnOutcome::default()
             })),
+        }
+    }
+
+    async fn add_repository(&self, turn: u32, request: NewRepository) -> TurnOutcome {
+        let interrupted = &self.delivery.interrupted;
+        let outcome = TurnOutcome { turn, ..TurnOutcome::default() };
+        match add_repository::clone(self.session, self.machine, request, interrupted.wait()).await {
+            Ok(checkout) => {
+                // A plan must not name a checkout that a crash would lose. If this fails, the
+                // turn's own checkpoint reports why.
+                let _ = self.checkpoint(Trigger::Interim).await;
+                self.delivery.attach(checkout).await;
+                outcome
+            }
+            Err(error) => {
+                let (exit_code, code) = match interrupted.is_set() {
+                    true => (TurnOutcome::INTERRUPTED, ErrorCode::Interrupted),
+                    false => (1, ErrorCode::CheckoutFailed),
+                };
+                TurnOutcome {
+                    exit_code,
+                    code: Some(code),
+                    error: Some(error.to_string()),
+                    ..outcome
+                }
+            }
         }
     }
 

@@ -112,6 +112,7 @@ fn event_text(stored: &StoredEvent, mid_line: &mut bool) -> String {
             format!("from {from} {}", turn.map_or(String::new(), |turn| format!("at turn {turn}")))
         }
         Event::PullRequest { url, .. } => url.clone(),
+        Event::RepositoryAdded { repository, directory } => format!("{repository} in {directory}"),
         Event::FilesChanged { paths } => paths.join(", "),
         Event::Exported { error, .. } => error.clone().unwrap_or_default(),
         Event::TurnFinished(end) => {

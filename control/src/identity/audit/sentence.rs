@@ -69,6 +69,7 @@ PUT attachments/{digest}: upload an attachment
 DELETE sessions/{id}/messages/{turn}: withdraw a queued message in {id}
 PATCH sessions/{id}/messages/{turn}: edit a queued message in {id}
 POST sessions/{id}/pull-request: ask for a pull request from {id}
+POST sessions/{id}/repositories: add the repository[ {repository}] to {id}
 POST sessions/{id}/retry: retry {id}
 PUT sessions/{id}/shared: share {id} with the team
 DELETE sessions/{id}/shared: make {id} private

@@ -58,6 +58,7 @@ pub(crate) fn author(event: &Event) -> Author {
         | Event::CheckpointFailed(_)
         | Event::TurnFinished(_)
         | Event::GitOutput { .. }
+        | Event::RepositoryAdded { .. }
         | Event::PullRequest { .. }
         | Event::Exported { .. }
         | Event::BackgroundStarted

@@ -120,6 +120,7 @@ impl Progress {
             | Event::ToolResult { .. }
             | Event::GitOutput { .. }
             | Event::FilesChanged { .. }
+            | Event::RepositoryAdded { .. }
             | Event::Checkpointed { .. }
             | Event::CheckpointFailed(_) => changes.version += 1,
             Event::Exported { id, digest, error, .. } => {

@@ -145,11 +145,15 @@ impl Store {
         &self,
         parent: &SessionId,
         turn: Option<u32>,
-        fork: SessionRecord,
+        mut fork: SessionRecord,
         idempotency: Option<&Idempotency>,
     ) -> Result<SessionRecord> {
-        let Log { mut transaction, session: SessionRecord { progress, .. }, .. } =
+        let Log { mut transaction, session: SessionRecord { progress, mut plan, .. }, .. } =
             self.lock_session(parent).await?;
+        let added_later = turn.map_or(0, |turn| progress.repositories_added_after(turn));
+        plan.repositories.truncate(plan.repositories.len() - added_later);
+        fork.plan.repositories = plan.repositories;
+        fork.plan.added_repositories = plan.added_repositories - added_later;
         let found = find_checkpoint(&mut transaction, parent, turn).await?;
         let checkpoint = found.filter(|_| !progress.has_failed_setup).ok_or_else(|| {
             ControlError::new(

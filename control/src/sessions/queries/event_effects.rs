@@ -16,6 +16,7 @@ const MAX_DENIED_TOOLS: usize = 100;
 impl Log<'_> {
     /// Applies the effects of an event that was just appended.
     pub(super) async fn apply_effects(&mut self, event: &Event) -> Result<()> {
+        self.update_repositories(event).await?;
         // Auto-fix's limit on cost applies only in its own turns.
         if self.session.progress.auto_fix
             && matches!(

@@ -44,6 +44,7 @@ impl ListChanges {
             Event::Message { .. }
                 | Event::MessageEdited { .. }
                 | Event::MessageWithdrawn { .. }
+                | Event::RepositoryAdded { .. }
                 | Event::PullRequest { .. }
         );
     }

@@ -365,7 +365,7 @@ impl Store {
         plan.pull_request_options = options.clone().over(plan.pull_request_options.clone());
         log.save_plan().await?;
         let origin =
-            Origin { source: Source::PullRequest, text: None, pull_request: Some(options) };
+            Origin { pull_request: Some(options), ..Origin::new(Source::PullRequest, None) };
         log.add_message("Push the branch, and open a pull request.".into(), Some(origin)).await?;
         log.explain_wait().await?;
         Ok(StoredMessage { session: log.commit().await?, turn, seq })

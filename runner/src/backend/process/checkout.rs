@@ -9,7 +9,7 @@ use super::{Processes, workspace};
 use crate::error::{Result, RunnerError};
 use crate::git::GitHelper;
 use crate::git::checkout::{self, Mode, Source};
-use crate::machine::Machine;
+use crate::machine::{Machine, Remote};
 use crate::self_hosted::HOOK_KILL_GRACE;
 use crate::session::Session;
 use crate::session::steps::Steps;
@@ -26,14 +26,11 @@ pub(super) async fn check_out(
     let git = GitHelper { session, machine };
     git.record(Operation::Forget).await?;
     for index in 0..session.plan.repositories.len() {
-        let Some(hook) = &config.checkout_hook else {
-            checkout::run(session, machine, steps, Mode::Reuse, index).await?.success()?;
-            continue;
-        };
-        match run_hook(session, config, hook, machine, steps, index).await {
+        let source = Source::new(session, machine, index);
+        match check_out_one(session, config, machine, steps, &source).await {
             // Only the first repository is required: the session starts there, and pushes there.
-            Err(error) if index > 0 => {
-                let Source { url, directory, .. } = Source::new(session, machine, index);
+            Err(error) if index > 0 && config.checkout_hook.is_some() => {
+                let (url, directory) = (source.remote.url, source.directory);
                 tracing::warn!("skipping {url}: {error}");
                 steps.reporter.notice(format!("Skipped {url}: {error}")).await;
                 workspace::remove_tree(directory.clone()).await?;
@@ -45,29 +42,48 @@ pub(super) async fn check_out(
     git.record(Operation::AfterCheckout).await
 }
 
+pub(super) async fn check_out_one(
+    session: &Session<'_>,
+    config: &Processes,
+    machine: &Machine,
+    steps: &Steps<'_>,
+    source: &Source,
+) -> Result<()> {
+    match &config.checkout_hook {
+        Some(hook) => run_hook(session, config, hook, machine, steps, source).await,
+        None => {
+            checkout::run(session, machine, steps, Mode::Reuse, source).await?.success().map(drop)
+        }
+    }
+}
+
 async fn run_hook(
     session: &Session<'_>,
     config: &Processes,
     hook: &Hook,
     machine: &Machine,
     steps: &Steps<'_>,
-    index: usize,
+    source: &Source,
 ) -> Result<()> {
-    let Source { url, directory, git_ref } = Source::new(session, machine, index);
-    steps.progress(None, &url).await;
-    let path = Path::new(&directory);
+    let Source { remote: Remote { url, .. }, directory, git_ref } = source;
+    steps.progress(None, url).await;
+    let path = Path::new(directory);
     path.parent().map_or(Ok(()), std::fs::create_dir_all)?;
-    let short_ref = git_ref.strip_prefix("refs/heads/").unwrap_or(&git_ref);
+    let short_ref = git_ref.strip_prefix("refs/heads/").unwrap_or(git_ref);
     let mut variables = session.identity.hook_variables(session);
     variables.extend(
-        [("REPO_URL", url.as_str()), ("REPO_REF", short_ref), ("CHECKOUT_PATH", &directory)]
-            .map(|(name, value)| (format!("CLAUDE_RUNNER_{name}"), value.into())),
+        [
+            ("REPO_URL", url.as_str()),
+            ("REPO_REF", short_ref),
+            ("CHECKOUT_PATH", directory.as_str()),
+        ]
+        .map(|(name, value)| (format!("CLAUDE_RUNNER_{name}"), value.into())),
     );
     let outcome = hook.run(variables, session.script_timeout(), HOOK_KILL_GRACE).await;
     if let Some(failure) = outcome.failure {
         Err(RunnerError::new(failure))
     } else if path.join(".git").exists() {
-        checkout::run(session, machine, steps, Mode::Hooked, index).await?.success().map(drop)
+        checkout::run(session, machine, steps, Mode::Hooked, source).await?.success().map(drop)
     } else if config.skip_git_verify && path.is_dir() {
         Ok(())
     } else {

@@ -11,17 +11,17 @@ use crate::self_hosted::identity::TOKEN_FILE_VARIABLE;
 use crate::session::Session;
 
 pub(super) fn remotes(config: &Processes, plan: &Plan) -> Vec<Remote> {
-    let remote = |repository| {
-        if config.git_relay {
-            return Remote::with_stored_token(repository);
-        }
-        Remote {
-            url: rewrite_url(repository, &config.host_rewrites, &config.ssh_hosts),
-            credential_advice: "give the runner git credentials, or --use-anthropic-git-proxy"
-                .into(),
-        }
-    };
-    plan.repositories.iter().map(remote).collect()
+    plan.repositories.iter().map(|repository| remote(config, repository)).collect()
+}
+
+pub(super) fn remote(config: &Processes, repository: &Repository) -> Remote {
+    if config.git_relay {
+        return Remote::with_stored_token(repository);
+    }
+    Remote {
+        url: rewrite_url(repository, &config.host_rewrites, &config.ssh_hosts),
+        credential_advice: "give the runner git credentials, or --use-anthropic-git-proxy".into(),
+    }
 }
 
 fn rewrite_url(
@@ -42,8 +42,20 @@ fn rewrite_url(
     }
 }
 
-/// The session's global configuration. It includes the host's own.
-pub(super) fn global_config(
+/// Writes the session's global configuration, and returns its path. git may be reading an earlier one.
+pub(super) fn write_global_config(
+    session: &Session<'_>,
+    processes: &Processes,
+    helper: &[String],
+    scratch: &str,
+) -> std::io::Result<String> {
+    let (draft, path) = (format!("{scratch}/gitconfig.new"), format!("{scratch}/gitconfig"));
+    std::fs::write(&draft, global_config(session, processes, helper, scratch))?;
+    std::fs::rename(draft, &path).map(|()| path)
+}
+
+/// It includes the host's own.
+fn global_config(
     session: &Session<'_>,
     processes: &Processes,
     helper: &[String],

@@ -3,15 +3,18 @@
 use std::sync::{Arc, OnceLock};
 
 use async_trait::async_trait;
+use berth_protocol::Repository;
 use berth_protocol::lease::PullRequestSpec;
 use berth_sandbox::{Guest, HostSession};
 
-use super::Processes;
 use super::wrapper::Wrapper;
+use super::{Processes, checkout, git};
 use crate::backend::{Capture, Instance};
 use crate::error::Result;
-use crate::machine::Machine;
+use crate::git::checkout::Source;
+use crate::machine::{Machine, Remote};
 use crate::session::Session;
+use crate::session::steps::Steps;
 use crate::session::stop::StopReason;
 
 pub(super) struct ProcessInstance {
@@ -57,6 +60,27 @@ impl Instance for ProcessInstance {
     async fn checkpoint(&self, is_chain_full: bool) -> Result<Capture> {
         let checkpoint = self.host.checkpoint(is_chain_full).await?;
         Ok(Capture { checkpoint, is_whole: is_chain_full })
+    }
+
+    async fn add_remote(
+        &self,
+        session: &Session<'_>,
+        machine: &Machine,
+        repository: &Repository,
+    ) -> Result<Remote> {
+        let (helper, scratch) = (&machine.settings.git_helper, &machine.paths.scratch);
+        git::write_global_config(session, &self.config, helper, scratch)?;
+        Ok(git::remote(&self.config, repository))
+    }
+
+    async fn check_out(
+        &self,
+        session: &Session<'_>,
+        machine: &Machine,
+        steps: &Steps<'_>,
+        source: &Source,
+    ) -> Result<()> {
+        checkout::check_out_one(session, &self.config, machine, steps, source).await
     }
 
     async fn open_pull_request(

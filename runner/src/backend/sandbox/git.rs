@@ -27,11 +27,12 @@ pub(super) fn system_config(
     text += "[safe]\ndirectory = *\n";
     text += "[push]\ndefault = current\nautoSetupRemote = true\n";
     text += "[init]\ndefaultBranch = main\n";
-    // A sandbox has no SSH key, so submodules and dependencies with SSH URLs use HTTPS.
     let hosts = session.plan.repositories.iter().map(|repository| repository.host().to_string());
-    for host in hosts.chain(["github.com".into()]) {
-        text += &format!("[url \"https://{host}/\"]\n");
-        text += &format!("insteadOf = git@{host}:\ninsteadOf = ssh://git@{host}/\n");
-    }
+    text.extend(hosts.chain(["github.com".into()]).map(|host| https_for_ssh(&host)));
     text
+}
+
+/// A sandbox has no SSH key, so submodules and dependencies with SSH URLs use HTTPS.
+pub(super) fn https_for_ssh(host: &str) -> String {
+    format!("[url \"https://{host}/\"]\ninsteadOf = git@{host}:\ninsteadOf = ssh://git@{host}/\n")
 }

@@ -4,19 +4,19 @@ use std::convert::Infallible;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use berth_protocol::Failure;
 use berth_protocol::image::Layer;
 use berth_protocol::lease::PullRequestSpec;
+use berth_protocol::{Failure, Repository};
 use berth_proxy::Proxy;
 use berth_sandbox::{Guest, PinnedLayer, Sandbox};
 use berth_work::ReplacedTip;
 
 use super::limits::LimitWatcher;
-use super::{SandboxBackend, push_check, squash};
+use super::{SandboxBackend, git, push_check, squash};
 use crate::backend::{Capture, Instance};
 use crate::error::Result;
 use crate::git::GitHelper;
-use crate::machine::Machine;
+use crate::machine::{Machine, Remote};
 use crate::session::Session;
 use crate::session::checkpoint::Trigger;
 use crate::session::stop::StopReason;
@@ -67,6 +67,16 @@ impl Instance for SandboxInstance {
     fn take_replaced_tips(&self, session: &Session<'_>) -> Option<Vec<ReplacedTip>> {
         let tips = self.proxy.take_replaced_tips(session.plan).into_iter();
         Some(tips.map(|(repository, commit)| ReplacedTip { repository, commit }).collect())
+    }
+
+    async fn add_remote(
+        &self,
+        _session: &Session<'_>,
+        _machine: &Machine,
+        repository: &Repository,
+    ) -> Result<Remote> {
+        self.sandbox.configure_git(git::https_for_ssh(&repository.host().to_string())).await?;
+        Ok(Remote::with_stored_token(repository))
     }
 
     async fn open_pull_request(
