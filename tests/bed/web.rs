@@ -10,7 +10,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use bytes::Bytes;
 use hickory_proto::op::{Message, ResponseCode};
 use http::{HeaderMap, Request, Response};
-use http_body_util::{BodyExt, Full};
+use http_body_util::BodyExt;
 use hyper::body::Incoming;
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
@@ -22,7 +22,7 @@ use super::github::GitHub;
 use super::model::Organisation;
 
 /// The names that resolve to the server. Its certificate is for all but the last.
-pub(super) const HOSTS: [&str; 17] = [
+pub(super) const HOSTS: [&str; 22] = [
     "a.test",
     "b.test",
     "deep.sub.a.test",
@@ -38,6 +38,11 @@ pub(super) const HOSTS: [&str; 17] = [
     "github-cloud.githubusercontent.com",
     "github-cloud.s3.amazonaws.com",
     "api.anthropic.com",
+    "api.openai.com",
+    "generativelanguage.googleapis.com",
+    "aiplatform.googleapis.com",
+    "oauth2.googleapis.com",
+    "acme.services.ai.azure.com",
     "nodejs.org",
     "impostor.test",
 ];
@@ -101,13 +106,14 @@ impl Web {
         Self { site, _runtime: runtime }
     }
 
+    /// What a host has been asked, apart from the checks of model keys.
     pub(crate) fn requests(&self, host: &str) -> Vec<RecordedRequest> {
         self.site
             .requests
             .lock()
             .unwrap()
             .iter()
-            .filter(|recorded| recorded.host == host)
+            .filter(|recorded| recorded.host == host && !recorded.is_key_check())
             .cloned()
             .collect()
     }
@@ -178,7 +184,7 @@ impl Site {
             async move {
                 Ok::<_, Infallible>(match super::streams::serve(&mut request) {
                     Some(stream) => stream,
-                    None => site.handle(request).await.map(|body| Full::new(body).boxed_unsync()),
+                    None => super::model::pace(&site.scratch, site.handle(request).await),
                 })
             }
         });
@@ -219,7 +225,7 @@ impl Site {
             ("git.test" | "github.com", _) => {
                 super::git::serve(&self.scratch, &self.github, &recorded).await
             }
-            ("llm.test" | "api.anthropic.com", _) => {
+            (host, _) if super::model::HOSTS.contains(&host) => {
                 super::model::serve(&self.scratch, &self.organisation.lock().unwrap(), &recorded)
             }
             ("mirror.test", path) if path.ends_with('/') => {
