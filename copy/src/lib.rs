@@ -29,6 +29,13 @@ pub use transfer::{Output, interrupted, receive, send};
 /// How many bytes are read, sent or written at once.
 const CHUNK_BYTES: usize = 256 << 10;
 
+const DRAFT_PREFIX: &str = ".berth-cp-";
+
+/// Whether this is the name that a file has while it is being copied.
+pub fn is_draft(name: &[u8]) -> bool {
+    name.strip_prefix(DRAFT_PREFIX.as_bytes()).is_some_and(|id| id.len() == 32)
+}
+
 type Result<T> = std::result::Result<T, Failure>;
 
 /// How far a copy has come, in bytes of files' contents.

@@ -21,7 +21,7 @@ use tar::{Entry, EntryType};
 use crate::cursor::{Cursor, open_folder};
 use crate::header::Attributes;
 use crate::target::Placement;
-use crate::{CHUNK_BYTES, Origin, Progress, Result, Target, file_failure, quote};
+use crate::{CHUNK_BYTES, DRAFT_PREFIX, Origin, Progress, Result, Target, file_failure, quote};
 
 /// The tar library keeps an entry's headers in memory, however long they claim to be.
 const MAX_HEADER_BYTES: u64 = 1 << 20;
@@ -279,7 +279,7 @@ struct Draft<'a> {
 
 impl<'a> Draft<'a> {
     fn new(folder: &'a File) -> Self {
-        Self { folder, name: format!(".berth-cp-{}", uuid::Uuid::new_v4().simple()) }
+        Self { folder, name: format!("{DRAFT_PREFIX}{}", uuid::Uuid::new_v4().simple()) }
     }
 
     fn rename(self, name: &OsStr) -> io::Result<()> {

@@ -137,7 +137,9 @@ impl<'a> Policy<'a> {
         let is_as_found = |path: &GitPath| {
             self.baseline.found.get(path).is_some_and(|stamp| *stamp == Stamp::of_tree(repo, path))
         };
-        if self.is_included(path) {
+        if berth_copy::is_draft(path.name()) {
+            return false;
+        } else if self.is_included(path) {
             return true;
         } else if self.baseline.has_created(path)
             || self.baseline.was_ignored(repo, path)

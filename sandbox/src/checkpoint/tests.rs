@@ -124,6 +124,20 @@ fn a_deep_tree_with_hard_links_takes_a_small_stack_and_a_layer_of_linear_size() 
 }
 
 #[test]
+fn a_file_that_is_still_being_copied_in_is_not_stored() {
+    let mut fixture = Fixture::new();
+    let draft = fixture.live(&format!(".berth-cp-{:032}", 0));
+    fs::write(&draft, "the first half").unwrap();
+    fs::write(fixture.live("whole"), "whole").unwrap();
+    let pending = fixture.take().unwrap();
+    let PackedLayer { layer, file, .. } = pending.layer.as_ref().unwrap();
+    (&*file).rewind().unwrap();
+    let tar = zstd::decode_all(file.take(layer.bytes)).unwrap();
+    let tar = String::from_utf8_lossy(&tar);
+    assert!(tar.contains("whole") && !tar.contains("berth-cp"));
+}
+
+#[test]
 fn holes_are_neither_packed_nor_written() {
     let mut fixture = Fixture::new();
     let file = File::create(fixture.live("sparse")).unwrap();

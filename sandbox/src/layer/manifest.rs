@@ -231,6 +231,10 @@ impl Scan {
     fn list(&mut self, dir: BorrowedFd, ownership: Ownership) -> io::Result<Dir> {
         let (mut names, mut entries) = (Vec::new(), Vec::new());
         berth_tree::for_each_name(dir, |name, inode| {
+            // No copy goes on in a sandbox that starts from this checkpoint.
+            if berth_copy::is_draft(name.as_bytes()) {
+                return Ok(());
+            }
             let name_start = names
                 .len()
                 .try_into()

@@ -189,6 +189,14 @@ fn credentials_and_conflict_markers_are_held_back_and_named() {
 }
 
 #[test]
+fn a_file_that_is_still_being_copied_in_is_not_work() {
+    let session = Session::new("");
+    session.turn(&format!("touch note .berth-cp-{:032}", 0));
+    session.deliver().ok().has_notices(&[]);
+    assert_eq!((session.pushed(), session.diff()), ("A note".into(), "note".into()));
+}
+
+#[test]
 fn a_huge_sparse_file_is_named_and_never_read() {
     let session = Session::new("");
     session.turn("truncate -s 1T disk.img; touch note");
