@@ -65,6 +65,14 @@ impl Target {
         io::copy(&mut input, &mut io::sink()).map(|_| skipped).map_err(invalid_archive)
     }
 
+    fn write_failure(&self, path: &Path, error: &io::Error) -> Failure {
+        let mut failure = file_failure("write", path, error);
+        if self.origin == Origin::User && error.kind() == io::ErrorKind::StorageFull {
+            failure.message += ". The session's disk is full. Delete some files, or raise the limit for new sessions with: berth env update ENV --disk SIZE";
+        }
+        failure
+    }
+
     fn unpack_tar(&self, input: &mut dyn Read, progress: &Progress) -> Result<Skipped> {
         let allowance = Cell::new(MAX_HEADER_BYTES);
         let mut archive = tar::Archive::new(Bounded { input, allowance: &allowance });
@@ -77,7 +85,7 @@ impl Target {
             let names = unpacker.names_of(&entry.path_bytes()).map_err(invalid_archive)?;
             allowance.set(u64::MAX);
             let added = unpacker.add(&names, &mut entry);
-            added.map_err(|error| file_failure("write", &unpacker.path_of(&names), &error))?;
+            added.map_err(|error| self.write_failure(&unpacker.path_of(&names), &error))?;
             io::copy(&mut entry, &mut io::sink()).map_err(invalid_archive)?;
             allowance.set(MAX_HEADER_BYTES);
             next = entries.next().transpose().map_err(invalid_archive)?;

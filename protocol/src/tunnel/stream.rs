@@ -61,7 +61,7 @@ pub fn failure_of(error: &io::Error) -> Option<&Failure> {
 pub fn sandbox_stopped() -> Failure {
     Failure::new(
         ErrorCode::SandboxStopped,
-        "the session's sandbox has stopped. See why with: berth session show",
+        "the session's sandbox has stopped, because the session was suspended or has ended. If it was suspended, trying again wakes it",
     )
 }
 

@@ -160,13 +160,19 @@ impl<'a> Tasks<'a> {
             Ok(attached) => {
                 self.ask_agent(Message { text, data, stdin, attached, notices: Vec::new() })
             }
-            Err(error) => TaskOutput::Done(Input::Delivered(TurnOutcome {
-                turn,
-                exit_code: TurnOutcome::BERTH_FAILED,
-                error: Some(format!("cannot store the message's attachments: {error}")),
-                code: Some(ErrorCode::AttachmentFailed),
-                ..TurnOutcome::default()
-            })),
+            Err(error) => {
+                let mut error = format!("cannot store the message's attachments: {error}");
+                if let Some(limit) = self.machine.instance.exceeded_limits().await {
+                    error = format!("{error}\n{}", limit.message);
+                }
+                TaskOutput::Done(Input::Delivered(TurnOutcome {
+                    turn,
+                    exit_code: TurnOutcome::BERTH_FAILED,
+                    error: Some(error),
+                    code: Some(ErrorCode::AttachmentFailed),
+                    ..TurnOutcome::default()
+                }))
+            }
         }
     }
 
