@@ -22,6 +22,8 @@ use crate::{Context, output};
 /// How long a connection waits for a server that cannot be reached.
 const RECONNECT_TIMEOUT: Duration = Duration::from_secs(30);
 const RETRY_INTERVAL: Duration = Duration::from_millis(500);
+const CHECK_INTERVAL: Duration = Duration::from_secs(10);
+
 const BUFFER_BYTES: usize = 64 << 10;
 
 #[derive(clap::Args)]
@@ -69,9 +71,11 @@ impl Forward {
         })?;
 
         let mut connections = JoinSet::new();
+        let mut unusable = std::pin::pin!(wait_until_unusable(&client, &id));
         loop {
             let accepting = listeners.iter().map(|(listener, _)| Box::pin(listener.accept()));
             tokio::select! {
+                error = &mut unusable => return Err(error.into()),
                 (accepted, at, _) = select_all(accepting) => match accepted {
                     Ok((socket, _)) => {
                         connections.spawn(carry(socket, client.clone(), id.clone(), listeners[at].1));
@@ -98,6 +102,17 @@ async fn check_usable(client: &Client, id: &SessionId) -> Result<()> {
     match client.open_stream(id, &StreamRequest::Ports).await {
         Err(error) if is_final(error.code()) || error.is_transient() => Err(error.into()),
         _ => Ok(()),
+    }
+}
+
+/// Returns when the session has ended or the token is revoked, even if nothing connects.
+async fn wait_until_unusable(client: &Client, id: &SessionId) -> ClientError {
+    loop {
+        tokio::time::sleep(CHECK_INTERVAL).await;
+        match client.open_stream(id, &StreamRequest::Ports).await {
+            Err(error) if is_final(error.code()) => return error,
+            _ => {}
+        }
     }
 }
 
