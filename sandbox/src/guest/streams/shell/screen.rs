@@ -38,7 +38,18 @@ impl Screen {
 
     pub(super) fn resize(&mut self, size: Size) {
         let (rows, columns) = rows_and_columns(size);
-        self.change(|parser| parser.set_size(rows, columns));
+        self.change(|parser| {
+            let is_narrower = columns < parser.screen().size().1;
+            match is_narrower.then(|| replay(parser.screen())).flatten() {
+                // The library would cut off the ends of the lines.
+                Some(output) => {
+                    let mut wrapped = Parser::new(rows, columns, HISTORY_LINES);
+                    wrapped.process(output.as_bytes());
+                    *parser.screen_mut() = wrapped.screen().clone();
+                }
+                None => parser.set_size(rows, columns),
+            }
+        });
     }
 
     /// A program can write anything. If that trips the parser, only the picture is lost, and not
@@ -73,13 +84,35 @@ impl Screen {
     }
 }
 
+/// The output that wrote a screen's lines, for a terminal of any width. `None` if a program has
+/// drawn below the cursor or on the alternate screen, since such a program draws itself again.
+fn replay(screen: &vt100::Screen) -> Option<String> {
+    let ((rows, columns), (row, column)) = (screen.size(), screen.cursor_position());
+    let mut below = screen.rows(0, columns.get()).skip(usize::from(row) + 1);
+    if screen.alternate_screen() || below.any(|line| !line.is_empty()) {
+        return None;
+    }
+    let is_written = |at: &u16| screen.cell(row, *at).is_some_and(vt100::Cell::has_contents);
+    let end = (0..columns.get()).rfind(is_written).map_or(0, |last| last + 1);
+    let mut output = lines(screen);
+    output.truncate(output.rmatch_indices("\r\n").nth(usize::from(rows.get() - row) - 1)?.0);
+    output += &"\x1b[D".repeat(end.saturating_sub(column).into());
+    output += &"\x1b[C".repeat(column.saturating_sub(end).into());
+    Some(output + &screen.attributes_formatted() + &screen.input_mode_formatted())
+}
+
 fn draw_with_history(screen: &vt100::Screen) -> String {
+    lines(screen) + &screen.contents_formatted()
+}
+
+/// The history and the screen. A line that wraps has no line break.
+fn lines(screen: &vt100::Screen) -> String {
     let mut lines = String::new();
     let mut state = Default::default();
     // Writing to a string cannot fail.
     let _ = screen
         .write_contents_formatted_basic(&mut lines, BasicFormattedCaptureRange::Full(&mut state));
-    lines.replace('\n', "\r\n") + &screen.contents_formatted()
+    lines.replace('\n', "\r\n")
 }
 
 #[cfg(test)]
@@ -106,6 +139,15 @@ mod tests {
         let mut copy = showing(&original.draw());
         assert_eq!(copy.0.screen().state_formatted(), original.0.screen().state_formatted());
         assert_eq!(history(&mut copy), "998 界\n999 界\n1000 界\n1001 界");
+    }
+
+    #[test]
+    fn a_narrower_terminal_wraps_the_lines_and_loses_none_of_them() {
+        let mut screen = showing("\x1b[?2004h\x1b[31m0123456789abcdef\x1b[m\r\n$ ls\x1b[D");
+        screen.resize(Size { columns: 10, rows: 4 });
+        let shown = screen.0.screen();
+        assert_eq!(shown.contents(), "0123456789abcdef\n$ ls");
+        assert_eq!((shown.cursor_position(), shown.bracketed_paste()), ((2, 3), true));
     }
 
     #[test]
