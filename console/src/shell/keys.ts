@@ -3,7 +3,7 @@
 
 type Press = Pick<KeyboardEvent, "key" | "code" | "ctrlKey" | "metaKey" | "altKey" | "shiftKey">;
 
-const IS_MAC = /Mac|iPhone|iPad/.test(globalThis.navigator?.platform ?? "");
+export const IS_MAC = /Mac|iPhone|iPad/.test(globalThis.navigator?.platform ?? "");
 
 /** The name of a press, in the notation of `Command.keys`. */
 export function nameOf(press: Press, isMac = IS_MAC): string {

@@ -13,6 +13,7 @@ import type { SessionProps } from "../props";
 import { loadFont, openScreen } from "./screen";
 import { endShell, Link, listShells, type Shell, type Status } from "./shells";
 import "./terminal.css";
+import { TouchKeys } from "./touch-keys";
 
 const AWAKE = ["idle", "running", "needs_input"];
 
@@ -225,5 +226,10 @@ function Screen(props: ScreenProps) {
     if (terminal) terminal.options.screenReaderMode = isSpoken;
   }, [terminal, isSpoken]);
 
-  return <div className="terminal-screen" ref={element} />;
+  return (
+    <>
+      <div className="terminal-screen" ref={element} />
+      {terminal && <TouchKeys terminal={terminal} />}
+    </>
+  );
 }

@@ -2,6 +2,7 @@
 import { FitAddon } from "@xterm/addon-fit";
 import { type ITheme, Terminal } from "@xterm/xterm";
 import "@xterm/xterm/css/xterm.css";
+import { IS_MAC } from "../../shell/keys";
 import "./adopted-style";
 
 const FONT_SIZE = 13;
@@ -43,8 +44,6 @@ const fontFamily = () => getComputedStyle(document.documentElement).getPropertyV
 
 /** A terminal measures its font once, so the font must be there first. A fallback will do too. */
 export const loadFont = () => document.fonts.load(`${FONT_SIZE}px ${fontFamily()}`).catch(() => []);
-
-const IS_MAC = /Mac|iPhone|iPad/.test(navigator.userAgent);
 
 /** Returns the terminal, which lives until `signal` aborts. Ctrl+M calls `leave`. */
 export function openScreen(element: HTMLElement, leave: () => void, signal: AbortSignal) {
