@@ -14,7 +14,7 @@ use berth_protocol::lease::Checkpoint;
 use berth_protocol::model::ModelEndpoint;
 use berth_protocol::variables::Variables;
 use berth_protocol::{HostRule, Repository};
-use berth_sandbox::{Command, Guest, Output, Process};
+use berth_sandbox::{Command, Guest, Output, Process, User};
 use tokio::io::{AsyncWrite, AsyncWriteExt};
 
 pub(crate) use self::checkouts::AddedCheckout;
@@ -52,6 +52,8 @@ pub(crate) struct Machine {
     pub(crate) settings: Settings,
     /// Where the agent finds its model. [`Self::add_identity`] sets it.
     pub(crate) model: Option<ModelEndpoint>,
+    /// The user of the agent's and people's commands, if that is not the guest's.
+    pub(crate) user: Option<User>,
     /// What commands start with, until there is a launcher. That inherits them.
     variables: Variables,
     /// Set since the start. They win over the others, and over what a wrapper set.
@@ -142,6 +144,7 @@ impl Machine {
             paths,
             settings,
             model: None,
+            user: None,
             variables,
             overrides: Mutex::default(),
         }
@@ -202,6 +205,14 @@ impl Machine {
             directory,
             ..Command::default()
         }
+    }
+
+    /// As [`Self::command`], for the agent or a person. A dev container chooses their user.
+    pub(crate) fn user_command(
+        &self,
+        argv: impl IntoIterator<Item = impl Into<String>>,
+    ) -> Command {
+        Command { user: self.user.clone(), ..self.command(argv) }
     }
 
     pub(crate) fn spawn(&self, command: Command) -> Process {

@@ -12,6 +12,7 @@ mod server;
 mod stale_locks;
 mod streams;
 mod trust;
+mod user;
 
 pub use berth_protocol::pod::SCRATCH_DIR;
 use berth_protocol::tunnel::StreamRequest;
@@ -21,7 +22,9 @@ use serde::{Deserialize, Serialize};
 use tokio_util::codec::LengthDelimitedCodec;
 
 pub use client::{Guest, Output, Process};
+pub use prepare::Preparer;
 pub(crate) use server::{GuestMode, kill_descendants, serve, serve_stream};
+pub use user::User;
 
 use crate::SandboxError;
 
@@ -33,6 +36,9 @@ pub const TRUST_BUNDLE: &str = "/etc/ssl/certs/ca-certificates.crt";
 
 /// The same certificates for the JVM, as they were when the sandbox started.
 pub const JAVA_TRUST_STORE: &str = "/run/berth/trust.jks";
+
+/// A JSON list of ports that the session lists even if nothing listens on them.
+pub const DECLARED_PORTS: &str = "/run/berth/ports.json";
 
 /// A file in memory that the system's git configuration includes.
 pub(crate) const GIT_CONFIG: &str = "/run/berth/gitconfig";
@@ -53,6 +59,8 @@ pub struct Command {
     pub piped: bool,
     /// The command's primary group, if it is not the guest's.
     pub group: Option<u32>,
+    /// The command's user, if it is not the guest's.
+    pub user: Option<User>,
 }
 
 /// The certificates that a sandbox must trust. See [`crate::Sandbox::prepare`].
@@ -83,6 +91,7 @@ struct StreamHeader {
     variables: Variables,
     directory: String,
     group: Option<u32>,
+    user: Option<User>,
 }
 
 #[derive(Serialize, Deserialize)]

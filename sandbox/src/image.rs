@@ -1,8 +1,12 @@
-//! Converts images from files and registries to berth's layers. This runs on the user's machine.
+//! Converts images from files and registries to berth's layers. This runs on the user's machine,
+//! or in a sandbox that builds a dev container.
 
 mod archive;
 mod docker_login;
 mod registry;
+
+use std::io::Seek;
+use std::path::Path;
 
 use berth_protocol::image::ImageContent;
 use berth_protocol::variables::Variables;
@@ -12,13 +16,15 @@ pub use archive::import_image;
 pub use registry::{RegistryAccess, pull_image};
 
 use crate::error::{Result, Step};
-use crate::layer::PackedLayer;
+use crate::layer::{self, Ownership, PackedLayer, UnpackTarget};
 
 /// An image that is ready to be uploaded.
 pub struct LocalImage {
     /// The lowest comes first.
     pub layers: Vec<PackedLayer>,
     variables: Variables,
+    /// The OCI image configuration, as JSON. It is empty for a plain root filesystem.
+    pub config: Vec<u8>,
 }
 
 impl LocalImage {
@@ -26,6 +32,15 @@ impl LocalImage {
     pub fn content(&self) -> ImageContent {
         let layers = self.layers.iter().map(|packed| packed.layer).collect();
         ImageContent { layers, variables: self.variables.clone(), registries: Vec::new() }
+    }
+
+    /// Unpacks all the layers into one folder.
+    pub fn unpack(self, into: &Path) -> Result<()> {
+        self.layers.into_iter().try_for_each(|mut packed| {
+            packed.file.rewind().step("open a layer")?;
+            let (digest, target) = (packed.layer.digest, UnpackTarget::EarlierLayers);
+            layer::unpack(&packed.file, digest, into, Ownership::Plain, target).map(drop)
+        })
     }
 }
 

@@ -50,8 +50,8 @@ pub use error::SandboxError;
 pub use gateway::Gateway;
 use guest::GuestMode;
 pub use guest::{
-    ChangeQuery, Command, Guest, JAVA_TRUST_STORE, Output, Preparation, Process, SCRATCH_DIR,
-    TRUST_BUNDLE,
+    ChangeQuery, Command, DECLARED_PORTS, Guest, JAVA_TRUST_STORE, Output, Preparation, Preparer,
+    Process, SCRATCH_DIR, TRUST_BUNDLE, User,
 };
 pub use host::launcher::LauncherSocket;
 pub use host::{HostSession, Root};

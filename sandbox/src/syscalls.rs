@@ -8,7 +8,9 @@ use std::os::fd::{AsRawFd, BorrowedFd};
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 
-use rustix::thread::UnshareFlags;
+use rustix::thread::{self, CapabilitySet, CapabilitySets, Gid, Uid, UnshareFlags};
+
+use crate::guest::User;
 
 /// Moves the calling thread into new namespaces.
 pub(crate) fn unshare(namespaces: UnshareFlags) -> rustix::io::Result<()> {
@@ -31,6 +33,28 @@ pub(crate) fn start_in_new_session(command: &mut Command, has_terminal: bool) {
     };
     // SAFETY: between fork and exec, this only makes system calls. It takes no lock and no memory.
     unsafe { command.pre_exec(enter) };
+}
+
+/// Makes a command run as `user`. It and its children have the capabilities in `kept`.
+pub(crate) fn switch_user(command: &mut Command, user: &User, kept: CapabilitySet) {
+    let (uid, gid) = (Uid::from_raw(user.uid), Gid::from_raw(user.gid));
+    let groups: Vec<_> = user.groups.iter().copied().map(Gid::from_raw).collect();
+    let switch = move || {
+        thread::set_thread_groups(&groups)?;
+        thread::set_thread_res_gid(gid, gid, gid)?;
+        thread::set_keep_capabilities(true)?;
+        thread::set_thread_res_uid(uid, uid, uid)?;
+        if !uid.is_root() {
+            let sets = CapabilitySets { effective: kept, permitted: kept, inheritable: kept };
+            thread::set_capabilities(None, sets)?;
+            for capability in kept.iter() {
+                thread::configure_capability_in_ambient_set(capability, true)?;
+            }
+        }
+        Ok(())
+    };
+    // SAFETY: between fork and exec, this only makes system calls. It takes no lock and no memory.
+    unsafe { command.pre_exec(switch) };
 }
 
 fn checked(result: libc::c_long) -> io::Result<libc::c_long> {

@@ -45,7 +45,7 @@ use std::process::ExitCode;
 
 pub use filter::filter_config;
 pub use request::{Checkout, Delivered, Operation, Pending, Problem, ReplacedTip, Report, Request};
-pub use services::SERVICE_GROUP;
+pub use services::{AGENT_UID_VARIABLE, SERVICE_GROUP};
 pub use summary::short_list;
 
 use crate::error::{Error, Result};

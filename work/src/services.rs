@@ -10,6 +10,9 @@ use std::path::{Path, PathBuf};
 /// services create has it.
 pub const SERVICE_GROUP: u32 = 1;
 
+/// The variable with the id of the agent's user, if that is not root.
+pub const AGENT_UID_VARIABLE: &str = "BERTH_AGENT_UID";
+
 /// What the services in this sandbox are doing now.
 #[derive(Default)]
 pub(crate) struct Services {
@@ -17,7 +20,7 @@ pub(crate) struct Services {
     uses_group: bool,
     /// Whether any service is running.
     pub(crate) are_running: bool,
-    /// The users other than root that have a process running, such as `postgres`.
+    /// The users other than root and the agent that have a process running, such as `postgres`.
     users: HashSet<u32>,
     /// The files that services have open for writing.
     open_files: HashSet<PathBuf>,
@@ -31,6 +34,7 @@ impl Services {
         if !services.uses_group {
             return services;
         }
+        let agent = std::env::var(AGENT_UID_VARIABLE).ok().and_then(|id| id.parse().ok());
         for process in fs::read_dir("/proc").into_iter().flatten().flatten() {
             let status = fs::read_to_string(process.path().join("status")).unwrap_or_default();
             let id = |name| {
@@ -39,7 +43,7 @@ impl Services {
                 })
             };
             let (Some(user), Some(group)) = (id("Uid:"), id("Gid:")) else { continue };
-            if user != 0 {
+            if user != 0 && Some(user) != agent {
                 services.users.insert(user);
             }
             if group != SERVICE_GROUP {

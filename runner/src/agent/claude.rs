@@ -142,7 +142,7 @@ impl<'a> Claude<'a> {
         mut arguments: Vec<String>,
     ) -> Result<Self> {
         let [_, conversation] = Self::transcript(session, machine);
-        let mut command = machine.command([
+        let mut command = machine.user_command([
             "bash",
             "-c",
             START_SCRIPT,

@@ -48,7 +48,7 @@ impl Agent for Shell<'_> {
     fn start_turn(&mut self, turn: u32, Message { text, data, stdin, attached, .. }: Message) {
         // A file, because a message may be longer than an argument can be.
         let path = format!("{}/message", self.machine.paths.scratch);
-        let mut command = self.machine.command(["bash", &path]);
+        let mut command = self.machine.user_command(["bash", &path]);
         command.files.push((path, berth_protocol::clean_text(&text).into()));
         if let Some(Binary(bytes)) = stdin {
             let input = format!("{}/stdin", self.machine.paths.scratch);

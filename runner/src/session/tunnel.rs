@@ -86,7 +86,7 @@ fn admit(session: &Session<'_>, machine: &Machine, request: StreamRequest, incom
         return incoming.refuse(Failure::new(ErrorCode::StreamLimitReached, message));
     }
     let visit = visitors.begin(&request);
-    let opening = machine.parent().open_stream(request, machine.command([""; 0]));
+    let opening = machine.parent().open_stream(request, machine.user_command([""; 0]));
     tokio::spawn(pass_on(incoming, opening, visit, visitors.closed.clone()));
 }
 

@@ -109,16 +109,16 @@ impl Guest {
         self.start_call(&Request::Spawn(command))
     }
 
-    /// Opens one of the tunnel's streams. Its commands run with the variables, directory and group
-    /// of `like`.
+    /// Opens one of the tunnel's streams. Its commands run with the variables, directory, user
+    /// and group of `like`.
     pub fn open_stream(
         &self,
         request: StreamRequest,
         like: Command,
     ) -> impl Future<Output = std::result::Result<Stream, Failure>> + Send + use<> {
-        let Command { variables, directory, group, .. } = like;
+        let Command { variables, directory, group, user, .. } = like;
         let (link, header) =
-            (self.link.clone(), StreamHeader { request, variables, directory, group });
+            (self.link.clone(), StreamHeader { request, variables, directory, group, user });
         async move {
             let opened = link.open(&header).await;
             opened.map_err(|failure| Failure::new(failure.code, printable(&failure.message)))

@@ -5,8 +5,9 @@ use std::fs;
 use std::path::Path;
 
 use super::{GIT_CONFIG, Preparation, stale_locks, trust};
-use crate::error::{Result, Step};
+use crate::error::{Result, SandboxError, Step};
 use crate::gateway::GATEWAY_ADDRESS;
+use crate::tools::TOOLS_DIR;
 
 pub(super) fn prepare(preparation: &Preparation) -> Result<()> {
     stale_locks::remove_stale_files();
@@ -18,6 +19,28 @@ pub(super) fn prepare(preparation: &Preparation) -> Result<()> {
     replace_file(GIT_CONFIG.as_ref(), b"")?;
     prepend_once("/etc/gitconfig", &format!("[include]\n\tpath = {GIT_CONFIG}\n"))?;
     trust::install(preparation)
+}
+
+/// Prepares another root filesystem, for a program in a sandbox that replaces the first.
+pub struct Preparer(Preparation);
+
+impl Preparer {
+    /// Remembers what the sandbox trusts. Fails outside a sandbox.
+    pub fn of_this_sandbox() -> Result<Self> {
+        let command_line = read_text("/proc/self/cmdline");
+        let preparation = trust::installed().filter(|_| command_line.starts_with(TOOLS_DIR));
+        preparation.map(Self).ok_or(SandboxError::new("this works only inside a sandbox"))
+    }
+
+    /// Writes the files into the root filesystem that is in place.
+    pub fn prepare(&self) -> Result<()> {
+        prepare(&self.0)
+    }
+
+    /// Removes the certificates that [`Self::prepare`] added.
+    pub fn unprepare(&self) -> Result<()> {
+        trust::uninstall()
+    }
 }
 
 /// A missing file reads as empty.

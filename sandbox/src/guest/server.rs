@@ -296,9 +296,7 @@ impl Server {
                 .envs(&command.variables)
                 .current_dir(&command.directory)
                 .process_group(0);
-            if let Some(group) = command.group {
-                process.gid(group);
-            }
+            super::user::set_identity(&mut process, command.user.as_ref(), command.group);
             if command.piped {
                 process.stdin(Stdio::piped()).stderr(stderr_writer);
             } else {
@@ -370,7 +368,7 @@ fn memory_kills() -> String {
 }
 
 /// A missing file reads as empty, and a FIFO cannot hang the guest.
-fn read(path: &str, limit: u64) -> io::Result<Bytes> {
+pub(super) fn read(path: &str, limit: u64) -> io::Result<Bytes> {
     let mut content = Vec::new();
     match std::fs::File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => {}

@@ -15,7 +15,6 @@ mod ssh;
 use std::collections::HashMap;
 use std::ffi::OsStr;
 use std::io;
-use std::os::unix::process::CommandExt;
 use std::process::Command;
 use std::sync::{Arc, Mutex, MutexGuard};
 
@@ -26,7 +25,7 @@ use rustix::process::{Pid, Signal};
 use tokio::sync::{mpsc, oneshot};
 
 use super::changed_files::Uses;
-use super::{ChangeQuery, GuestMode, StreamHeader};
+use super::{ChangeQuery, GuestMode, StreamHeader, User, user};
 
 async fn dispatch(request: StreamRequest, incoming: Incoming, context: &Context) {
     match request {
@@ -68,17 +67,16 @@ struct Context {
     /// An absolute path.
     directory: String,
     group: Option<u32>,
+    user: Option<User>,
     shared: Arc<Shared>,
 }
 
 impl Context {
-    /// A command with the agent's variables, directory and group.
+    /// A command with the agent's variables, directory, user and group.
     fn command(&self, program: impl AsRef<OsStr>) -> Command {
         let mut command = Command::new(program);
         command.env_clear().envs(&self.variables).current_dir(&self.directory);
-        if let Some(group) = self.group {
-            command.gid(group);
-        }
+        user::set_identity(&mut command, self.user.as_ref(), self.group);
         command
     }
 
@@ -152,7 +150,7 @@ impl Streams {
 
 async fn serve(stream: Stream, shared: Arc<Shared>) {
     let Some((header, incoming)) = Incoming::read(stream).await else { return };
-    let StreamHeader { request, mut variables, directory, group } = header;
+    let StreamHeader { request, mut variables, directory, group, user } = header;
     if shared.mode == GuestMode::Launcher {
         // The agent inherits what an operator's wrapper has set.
         for (name, value) in std::env::vars_os() {
@@ -166,7 +164,7 @@ async fn serve(stream: Stream, shared: Arc<Shared>) {
     let directory = std::path::absolute(&directory)
         .map_or(directory, |path| path.to_string_lossy().into_owned());
     let in_use = request.can_change_files().then(|| shared.uses.begin());
-    let context = Context { variables, directory, group, shared };
+    let context = Context { variables, directory, group, user, shared };
     let incoming = match in_use {
         Some(in_use) => incoming.observed(move || in_use.touch()),
         None => incoming,

@@ -61,6 +61,14 @@ pub(super) fn install(preparation: &Preparation) -> Result<()> {
     })
 }
 
+/// What [`install`] would need to make another root filesystem trust all that this one does.
+pub(super) fn installed() -> Option<Preparation> {
+    let authority = read_text(ADDED).split_inclusive(END).next()?.to_owned();
+    let others = read_text(TRUST_BUNDLE).replace(&authority, "");
+    let roots = base64_bodies(&others).filter_map(|body| BASE64_STANDARD.decode(body).ok());
+    Some(Preparation { host_roots: roots.map(Into::into).collect(), authority })
+}
+
 /// Removes the added certificates from the system's bundles.
 pub(super) fn uninstall() -> Result<()> {
     let added = read_text(ADDED);

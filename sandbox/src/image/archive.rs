@@ -16,8 +16,11 @@ use crate::thread::blocking;
 pub async fn import_image(path: PathBuf, scratch: PathBuf) -> Result<LocalImage> {
     blocking(move || {
         let open = || File::open(&path).step(format_args!("read {}", path.display()));
-        let root_filesystem =
-            |layer| LocalImage { layers: vec![layer], variables: Default::default() };
+        let root_filesystem = |layer| LocalImage {
+            layers: vec![layer],
+            variables: Default::default(),
+            config: Vec::new(),
+        };
         if path.join("oci-layout").is_file() {
             return read_layout(&path, &scratch);
         } else if path.is_dir() {
@@ -80,9 +83,11 @@ fn read_layout(layout: &Path, scratch: &Path) -> Result<LocalImage> {
         let blob = File::open(verified_blob(layout, &descriptor.digest)?).step("read a layer")?;
         PackedLayer::write(scratch, |out| layer::compress_archive(blob, out))
     });
+    let config = read(&manifest.config.digest)?;
     Ok(LocalImage {
         layers: layers.collect::<Result<_>>()?,
-        variables: parse_variables(&read(&manifest.config.digest)?)?,
+        variables: parse_variables(&config)?,
+        config,
     })
 }
 

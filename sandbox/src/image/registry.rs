@@ -81,5 +81,5 @@ pub async fn pull_image(
             .await?,
         );
     }
-    Ok(LocalImage { layers, variables: parse_variables(config.as_bytes())? })
+    Ok(LocalImage { layers, variables: parse_variables(config.as_bytes())?, config: config.into() })
 }

@@ -16,7 +16,7 @@ use tokio::io::AsyncWriteExt;
 use tokio::net::TcpStream;
 
 use super::{Context, connect};
-use crate::guest::GuestMode;
+use crate::guest::{DECLARED_PORTS, GuestMode};
 use crate::procfs;
 
 /// The address and the inode in a line of `/proc/net/tcp` or `tcp6`, if that socket listens.
@@ -69,11 +69,16 @@ fn listeners(shares_network: bool) -> Vec<(SocketAddr, Option<Pid>)> {
     held.filter(|(_, holder)| holder.is_some() || !shares_network).collect()
 }
 
+fn declared_ports() -> Vec<u16> {
+    let json = crate::guest::server::read(DECLARED_PORTS, 4096).unwrap_or_default();
+    serde_json::from_slice(&json).unwrap_or_default()
+}
+
 /// Sends the listeners as one message.
 pub(super) async fn list(incoming: Incoming, context: &Context) {
-    let ports: BTreeMap<_, _> = listeners(shares_network(context))
-        .into_iter()
-        .map(|(address, holder)| (address.port(), holder))
+    let listening = listeners(shares_network(context)).into_iter();
+    let ports: BTreeMap<_, _> = (declared_ports().into_iter().map(|port| (port, None)))
+        .chain(listening.map(|(address, holder)| (address.port(), holder)))
         .collect();
     let describe =
         |(port, holder): (u16, Option<Pid>)| Listener { port, process: holder.map(procfs::name) };
