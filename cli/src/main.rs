@@ -17,6 +17,7 @@ mod error;
 mod browser;
 mod checkout;
 mod commands;
+mod completion;
 mod connect;
 mod data_dir;
 mod follow;
@@ -160,7 +161,7 @@ enum Command {
     #[command(flatten)]
     Host(host::Command),
     /// Print a shell completion script
-    Completions(help::Completions),
+    Completions(completion::Completions),
     /// Write berth's manual pages to a folder
     Manual(help::Manual),
 }
@@ -186,6 +187,7 @@ fn main() -> ExitCode {
     if let Some(status) = berth_sandbox::run_helper() {
         return status;
     }
+    completion::answer_shell();
     let cli = match Cli::try_parse() {
         Ok(cli) => cli,
         // The grouped layout is slow to build, so only help and errors pay for it.

@@ -12,10 +12,11 @@ fn the_package_has_a_working_program_with_its_units_completions_and_manual() {
                 .ok()
                 .starts_with("libc6")
         );
-        let complete = "source root/usr/share/bash-completion/completions/berth; \
+        let complete = "PATH=root/usr/bin:$PATH; source root/usr/share/bash-completion/completions/berth; \
                         COMP_WORDS=(berth up --wa) COMP_CWORD=2";
         assert_eq!(
-            bed.sh(&format!("{complete}; _berth berth --wa up; echo $COMPREPLY")).ok(),
+            bed.sh(&format!("{complete}; _clap_complete_berth berth --wa up; echo $COMPREPLY"))
+                .ok(),
             "--warm\n"
         );
         assert!(bed.sh("zcat root/usr/share/man/man1/berth-up.1.gz").ok().contains("prebuild"));

@@ -1,10 +1,9 @@
-//! The layout of `berth --help`, and the commands `berth completions` and `berth manual`.
+//! The layout of `berth --help`, and the command `berth manual`.
 
 use std::path::PathBuf;
 
 use anyhow::{Context as _, Result};
 use clap::CommandFactory;
-use clap_complete::Shell;
 use serde_json::json;
 
 use crate::{Cli, Context};
@@ -47,22 +46,6 @@ pub(crate) fn grouped(mut berth: clap::Command) -> clap::Command {
         "{{about}}\n\n{heading}Usage:{heading:#} berth COMMAND [FLAGS]\n       berth --cloud TASK \
          [FLAGS]\n{groups}\n{heading}Flags:{heading:#}\n{{options}}{{after-help}}"
     ))
-}
-
-#[derive(clap::Args)]
-pub(crate) struct Completions {
-    /// The shell to write completions for
-    #[arg(ignore_case = true)]
-    shell: Shell,
-}
-
-impl Completions {
-    pub(crate) fn execute(self, context: &Context) -> Result<()> {
-        let mut script = Vec::new();
-        clap_complete::generate(self.shell, &mut Cli::command(), "berth", &mut script);
-        let script = String::from_utf8(script)?;
-        context.format.print(&json!({"script": script}), |_| script.clone())
-    }
 }
 
 #[derive(clap::Args)]

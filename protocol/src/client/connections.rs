@@ -7,6 +7,21 @@ use crate::account::{Connections, GitHost, GitLogin, ModelKeyOptions, ModelLogin
 use crate::github::{App, AppOptions, Authorisation, ManifestCode, ManifestForm};
 
 impl Client {
+    /// Lists the repositories that the caller's git tokens can reach, with this in their names.
+    pub async fn repositories(&self, search: &str) -> Result<Vec<crate::forge::RemoteRepository>> {
+        json(self.request(Method::GET, "/v1/repositories").query(&[("search", search)])).await
+    }
+
+    /// Lists a repository's branches that have this in their names.
+    pub async fn branches(
+        &self,
+        repository: &crate::Repository,
+        search: &str,
+    ) -> Result<Vec<crate::forge::RemoteBranch>> {
+        let query = [("repository", repository.to_string()), ("search", search.to_owned())];
+        json(self.request(Method::GET, "/v1/repositories/branches").query(&query)).await
+    }
+
     /// Lists the caller's git and model connections.
     pub async fn connections(&self) -> Result<Connections> {
         self.get("/v1/connections").await
