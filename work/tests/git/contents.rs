@@ -192,7 +192,7 @@ fn credentials_and_conflict_markers_are_held_back_and_named() {
 fn a_file_that_is_still_being_copied_in_is_not_work() {
     let session = Session::new("");
     session.turn(&format!("touch note .berth-cp-{:032}", 0));
-    session.deliver().ok().has_notices(&[]);
+    assert_eq!(session.deliver().ok().notices, "");
     assert_eq!((session.pushed(), session.diff()), ("A note".into(), "note".into()));
 }
 
