@@ -48,6 +48,7 @@ mod push;
 mod registries;
 mod releases;
 mod replicas;
+mod repositories;
 mod results;
 mod routines;
 mod runner_claude;
