@@ -1,6 +1,7 @@
 // What each run does, and where.
 import { useGet } from "../api/queries";
 import { AGENTS } from "../environments/general";
+import { BranchField } from "../repository-fields";
 import { MODELS, MODES, modeValue } from "../session/conversation/choices";
 import { SelectField, TextField } from "../ui/fields";
 import { Card } from "../ui/layout";
@@ -42,7 +43,8 @@ export function TaskSection(props: SectionProps) {
           placeholder="acme/app"
           hint="One on each line, as owner/name or a URL."
         />
-        <TextField
+        <BranchField
+ repository={form.field("repositories").value.trim().split("\n")[0] ?? ""}
           {...form.field("ref")}
           label="Start from"
           placeholder="The default branch"

@@ -4,10 +4,12 @@ import type { ReactNode } from "react";
 import { useLocation } from "wouter";
 import { api, postOnce } from "../api/client";
 import { repositoryName } from "../format";
+import { parseRepository } from "../repository";
+import { BranchField, RepositoryField } from "../repository-fields";
 import { ActionButton } from "../ui/button";
 import { Copy } from "../ui/copy";
 import { SelectField, TextField } from "../ui/fields";
-import { Form, useForm } from "../ui/form";
+import { FieldError, Form, useForm } from "../ui/form";
 import { setting } from "../ui/settings";
 import { SettingsForm, useSettingsForm } from "../ui/settings-form";
 import { toast } from "../ui/toast";
@@ -43,6 +45,38 @@ function Fork({ session, close }: Props) {
           ...turns.map((turn) => ({ value: turn, title: `The end of turn ${turn}` })),
         ]}
         {...form.field("at_turn")}
+      />
+    </Form>
+  );
+}
+
+function AddRepository({ session, close }: Props) {
+  const form = useForm(`add repository ${session.session_id}`, { url: "", ref: "" });
+  const parsedUrl = () => {
+    try {
+      return parseRepository(form.values.url);
+    } catch (error) {
+      throw new FieldError("url", (error as Error).message);
+    }
+  };
+  const add = async () => {
+    await api.post("/v1/sessions/{id}/repositories", {
+      path: { id: session.session_id },
+      body: { url: parsedUrl(), ref: form.values.ref.trim() || undefined },
+    });
+    close();
+  };
+  return (
+    <Form form={form} submit={add} button="Add">
+      <p className="muted">
+        It is cloned beside the others, after any running turn, and has the same push rules.
+      </p>
+      <RepositoryField label="Repository" required {...form.field("url")} />
+      <BranchField
+        label="Start from"
+        placeholder="The default branch"
+        repository={form.values.url}
+        {...form.field("ref")}
       />
     </Form>
   );
@@ -137,6 +171,7 @@ function Teleport({ session }: Props) {
 export const DIALOGS = {
   details: { title: "Details", Content: Details },
   fork: { title: "Fork this session", Content: Fork },
+  repository: { title: "Add a repository", Content: AddRepository },
   limits: { title: "Limits on cost and time", Content: Limits },
   teleport: { title: "Continue on your machine", Content: Teleport },
 } satisfies Record<string, { title: string; Content: (props: Props) => ReactNode }>;

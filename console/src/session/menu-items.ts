@@ -2,6 +2,7 @@
 import {
   Archive,
   ArchiveRestore,
+  FolderPlus,
   Gauge,
   GitFork,
   Info,
@@ -92,6 +93,7 @@ export function useMenuItems({ session, isMine }: SessionProps, open: (name: Dia
           icon: Laptop,
           run: () => open("teleport"),
         },
+      !isArchived && (hasBegun || state !== "failed") && { title: "Add a repository", icon: FolderPlus, run: () => open("repository") },
       !isArchived && { title: "Limits", icon: Gauge, run: () => open("limits") },
     ],
     [

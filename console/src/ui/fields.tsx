@@ -55,6 +55,7 @@ export function Field({ label, children, ...notes }: FieldProps) {
 type TextProps = Labelled &
   Binding<string> &
   Pick<ComponentProps<"input">, "type" | "required" | "placeholder" | "disabled" | "inputMode"> & {
+    onFocus?: () => void;
     /** Makes the field a text area, which grows from this many rows. */
     rows?: number;
     /** Uses a monospace font. */

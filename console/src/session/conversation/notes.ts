@@ -27,6 +27,8 @@ export function noteOf(event: StoredEvent): Content | undefined {
       const others = event.paths.length > names.length ? " and others" : "";
       return note(`Changed outside the conversation: ${names.join(", ")}${others}`);
     }
+    case "repository_added":
+      return note(`Cloned in ${event.directory}`);
     case "pull_request":
       return { kind: "pull request", url: event.url };
     case "forked":

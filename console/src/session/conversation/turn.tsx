@@ -23,6 +23,7 @@ const SOURCES: Record<Schemas["Source"], string> = {
   github: "Sent by a GitHub event",
   auto_fix: "Sent by auto-fix",
   pull_request: "Sent by berth",
+  add_repository: "Sent by berth",
 };
 
 const FOLDED_LINES = 16;

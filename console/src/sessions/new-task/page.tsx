@@ -8,6 +8,7 @@ import { queryClient, useGet } from "../../api/queries";
 import type { Environment } from "../../api/types";
 import { variablesSetting } from "../../environments/variables";
 import { repositoryName } from "../../format";
+import { BranchField, RepositoryField, spellingOf } from "../../repository-fields";
 import { MODELS } from "../../session/conversation/choices";
 import { takeFocus } from "../../shell/focus";
 import { Keys } from "../../shell/key-bindings";
@@ -40,12 +41,7 @@ function atStartField(error: unknown): never {
 function useRecentRepositories(): string[] {
   const query = { limit: 50, archived: true, manual: true };
   const urls = useGet("/v1/sessions", { query }).data?.flatMap((one) => one.repositories) ?? [];
-  // A name is offered only if it means the same repository as the URL.
-  return [
-    ...new Set(
-      urls.map((url) => (url.startsWith("https://github.com/") ? repositoryName(url) : url)),
-    ),
-  ];
+  return [...new Set(urls.map(spellingOf))];
 }
 
 function Composer({ environments }: { environments: Environment[] }) {
@@ -114,13 +110,11 @@ function Composer({ environments }: { environments: Environment[] }) {
           </Field>
           <ChosenFiles attachments={attachments} />
           <div className="task-fields">
-            <TextField
-              label="Repository"
-              placeholder="owner/name or a URL"
+            <RepositoryField label="Repository"
               suggestions={recent}
               {...field("repositories[0]")}
             />
-            <TextField {...START_FIELDS[values.start_kind]} {...field("start")} />
+            <BranchField {...START_FIELDS[values.start_kind]} repository={values.start_kind === "from_pr" ? "" : values["repositories[0]"]} {...field("start")} />
             <SelectField
               label="Environment"
               options={
