@@ -15,6 +15,9 @@ use crate::{AtField, EnvironmentId, Host, HostRule, Invalid, PoolId, UserId, cle
 /// The longest idle timeout: seven days.
 pub const MAX_IDLE_TIMEOUT_SECS: u64 = 7 * 86_400;
 
+/// The longest command for `check`.
+pub const MAX_CHECK_BYTES: usize = 16 << 10;
+
 keywords!(
     /// Which hosts a session may reach.
     NetworkLevel, "a network level" {
@@ -71,6 +74,13 @@ pub struct EnvironmentSpec {
     pub setup_in_volumes: bool,
     /// A bash script that runs each time a sandbox starts.
     pub start_script: Option<String>,
+    /// The shell command that runs the first repository's tests. The agent is told of it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub check: Option<String>,
+    /// Set this to install nothing when there is no setup script. Otherwise berth detects each
+    /// repository's toolchains and dependencies, and installs those.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub skip_detection: bool,
     /// How long a session may be idle before it is suspended.
     pub idle_timeout_secs: u64,
     /// Whether commits get a trailer that links to their session.
@@ -116,6 +126,8 @@ impl Default for EnvironmentSpec {
             setup_timeout_secs: 30 * 60,
             setup_in_volumes: false,
             start_script: None,
+            check: None,
+            skip_detection: false,
             idle_timeout_secs: 30 * 60,
             commit_trailer: true,
             clone_depth: None,
@@ -135,6 +147,14 @@ impl EnvironmentSpec {
     pub fn uses_trusted_list(&self) -> bool {
         self.network == NetworkLevel::Trusted
             || (self.network == NetworkLevel::Custom && self.include_trusted)
+    }
+
+    /// Whether the setup comes from what berth detects in a session's repositories.
+    pub fn detects_setup(&self) -> bool {
+        !self.skip_detection
+            && self.setup_script.is_none()
+            && self.devcontainer.is_none()
+            && self.network != NetworkLevel::None
     }
 
     /// The pool that runs its sessions. The server must already have replaced a pool's name with
@@ -174,6 +194,9 @@ impl EnvironmentSpec {
             clean_script("the setup script", self.setup_script).at("setup_script")?;
         self.start_script =
             clean_script("the start script", self.start_script).at("start_script")?;
+        self.check = clean_script("the check", self.check).at("check")?.map(|it| it.trim().into());
+        let check_bytes = self.check.as_ref().map_or(0, String::len);
+        limits::check_size("the check", check_bytes, MAX_CHECK_BYTES).at("check")?;
         require(self.cache_key_files.len() <= 100, "too many cache key files: the limit is 100")
             .at("cache_key_files")?;
         for (index, path) in self.cache_key_files.iter().enumerate() {
@@ -433,6 +456,7 @@ mod tests {
             (EnvironmentSpec { allow: rules(10_001), ..spec() }, "10,000"),
             (EnvironmentSpec { setup_script: script((256 << 10) + 1), ..spec() }, "256 KiB"),
             (EnvironmentSpec { variables: variables(257), ..spec() }, "256 KiB"),
+            (EnvironmentSpec { check: script(MAX_CHECK_BYTES + 1), ..spec() }, "16 KiB"),
             (EnvironmentSpec { cpus: f64::NAN, ..spec() }, "0.01"),
             (
                 EnvironmentSpec { cache_key_files: vec!["../x".into()], ..spec() },

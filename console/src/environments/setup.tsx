@@ -70,6 +70,13 @@ export function SetupTab(props: TabProps) {
         placeholder="Such as: npm ci"
         hint="Runs once as root, after checkout. The result is cached as a snapshot."
       />
+      {!form.values.setup_script && (
+        <Checkbox
+          {...form.field("skip_detection")}
+          label="Do not detect the setup"
+          hint="With no setup script, berth installs the toolchains and dependencies that each repository declares."
+        />
+      )}
       <CodeField
         {...form.field("start_script")}
         label="Start script"
@@ -78,6 +85,14 @@ export function SetupTab(props: TabProps) {
         readOnly={!mayEdit}
         placeholder="Such as: service postgresql start"
         hint="Runs each time a sandbox starts. Put & after a command that does not end."
+      />
+      <TextField
+        {...form.field("check")}
+        label="Test command"
+        rows={1}
+        code
+        placeholder="Such as: npm test"
+        hint="The agent is told to run the tests with this."
       />
       <Fold title="Caching and timeout" startsOpen={!!form.values.cache_key_files}>
         <div className="fields">

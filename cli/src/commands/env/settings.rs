@@ -84,6 +84,14 @@ pub(crate) struct Settings {
     /// The script's text, which only `berth.yaml` can give.
     #[arg(skip)]
     start_script: Option<String>,
+    /// The shell command that runs the tests. The agent is told of it. An empty value removes it
+    #[arg(long, value_name = "COMMAND")]
+    check: Option<String>,
+    /// With no setup script, install nothing. Otherwise berth detects each repository's toolchains
+    /// and dependencies, and installs those
+    #[arg(long, switch())]
+    #[serde(deserialize_with = "values::optional")]
+    skip_detection: Option<bool>,
     /// Suspend a session after it has been idle for this long [default: 30m]
     #[arg(long, value_name = "DURATION", value_parser = input::parse_seconds)]
     #[serde(deserialize_with = "values::seconds")]
@@ -158,6 +166,8 @@ impl Settings {
             cache_key_files: replace_list(old.cache_key_files, self.cache_key_files),
             setup_timeout_secs: self.setup_timeout.unwrap_or(old.setup_timeout_secs),
             start_script: start_script.or(old.start_script),
+            check: self.check.or(old.check).filter(|command| !command.trim().is_empty()),
+            skip_detection: self.skip_detection.unwrap_or(old.skip_detection),
             idle_timeout_secs: self.idle_timeout.unwrap_or(old.idle_timeout_secs),
             setup_in_volumes: self.setup_in_volumes.unwrap_or(old.setup_in_volumes),
             commit_trailer: self.commit_trailer.unwrap_or(old.commit_trailer),
@@ -204,10 +214,12 @@ pub(super) fn describe(
         ("Docker", when(spec.docker, "yes")),
         ("Variables", join(variables, "\n")),
         ("Setup script", spec.setup_script.clone().unwrap_or_default()),
+        ("Detection", when(spec.detects_setup(), "installs what each repository needs")),
         ("Setup timeout", output::duration(spec.setup_timeout_secs * 1000)),
         ("Cache key files", join(&spec.cache_key_files, "\n")),
         ("Setup in volumes", when(spec.setup_in_volumes, "yes")),
         ("Start script", spec.start_script.clone().unwrap_or_default()),
+        ("Check", spec.check.clone().unwrap_or_default()),
         ("Idle timeout", output::duration(spec.idle_timeout_secs * 1000)),
         ("Clone depth", join(spec.clone_depth, "")),
         ("Commit trailer", when(!spec.commit_trailer, "off")),

@@ -28,7 +28,7 @@ export function Checklist({ environment }: { environment: Environment }) {
     },
     (isOwner || !environment.shared) && {
       title: `Set up the environment ${environment.name}`,
-      why: "Its setup script installs your tools once, and the result is cached.",
+      why: "berth installs what a repository declares. For anything else, write a setup script.",
       href: `/environments/${environment.id}#setup`,
       isDone: !!environment.setup_script,
     },

@@ -1,0 +1,1 @@
+//! Detecting how a checkout is set up and tested.
