@@ -4,6 +4,7 @@
 //! `wake` get the session a sandbox, and `links` get a link to its runner. If the runner's link is
 //! on another replica, `replicas` reaches it there.
 
+mod keyed_limit;
 mod links;
 mod queries;
 mod replicas;
@@ -22,6 +23,9 @@ use crate::infra::error::Result;
 pub(crate) struct Tunnel {
     links: Links,
     streams: visit::StreamCounts,
+    /// A page can open hundreds of streams at once. They queue here, and not for the database, which
+    /// other sessions need too.
+    admissions: keyed_limit::KeyedLimit<(berth_protocol::UserId, berth_protocol::SessionId), 2>,
     /// Present if there may be other replicas.
     replica: Option<replicas::Replica>,
 }

@@ -3,7 +3,7 @@
 
 use std::collections::HashMap;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, Weak};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 use berth_protocol::lease::Lease;
@@ -13,6 +13,7 @@ use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, Shared};
 use tokio::time::{Instant, timeout, timeout_at};
 
+use super::keyed_limit::KeyedLimit;
 use super::queries::LinkOutcome;
 use crate::Control;
 use crate::infra::error::{ControlError, Result};
@@ -38,7 +39,7 @@ pub(super) struct Link {
 pub(super) struct Links {
     open: Arc<Mutex<HashMap<SessionId, Arc<Link>>>>,
     /// Streams that are opened together wait for one link.
-    connecting: Mutex<HashMap<SessionId, Weak<tokio::sync::Mutex<()>>>>,
+    connecting: KeyedLimit<SessionId, 1>,
 }
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
@@ -82,14 +83,6 @@ impl Links {
         });
         link
     }
-
-    fn connecting(&self, id: &SessionId) -> Arc<tokio::sync::Mutex<()>> {
-        let mut connecting = lock(&self.connecting);
-        connecting.retain(|_, turn| turn.strong_count() > 0);
-        let turn = connecting.get(id).and_then(Weak::upgrade).unwrap_or_default();
-        connecting.insert(id.clone(), Arc::downgrade(&turn));
-        turn
-    }
 }
 
 impl Control {
@@ -98,9 +91,8 @@ impl Control {
         if let Some(link) = self.tunnel.links.get(lease) {
             return Ok(link);
         }
-        let turn = self.tunnel.links.connecting(&lease.session_id);
         let connect = async {
-            let _turn = turn.lock().await;
+            let _turn = self.tunnel.links.connecting.acquire(lease.session_id.clone()).await;
             self.connect(lease).await
         };
         timeout(LINK_TIMEOUT, connect).await.unwrap_or_else(|_| {

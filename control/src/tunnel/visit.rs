@@ -110,11 +110,14 @@ impl Control {
         let mut visitor: Visitor = visitor.into();
         visitor.may_wake &= !request.is_polling();
         let mut access = self.store.signals.subscribe(Topic::Access);
+        let key = (visitor.login.user.user_id.clone(), id.clone());
+        let admission = self.tunnel.admissions.acquire(key).await;
         let session = visitor.check(self, id).await?;
         let counted = self.tunnel.streams.add(&visitor.login.user.user_id)?;
         if visitor.preview.is_none() {
             self.audit_stream(&visitor.login, id, request).await?;
         }
+        drop(admission);
         let (guest, link) = tokio::select! {
             opened = self.reach_guest(&visitor, session, request) => opened?,
             error = self.wait_for_revocation(&visitor, id, &mut access) => return Err(error),

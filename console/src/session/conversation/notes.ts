@@ -23,7 +23,7 @@ export function noteOf(event: StoredEvent): Content | undefined {
     case "mode_changed":
       return note(`Mode: ${modeTitle(event.permission_mode)}`);
     case "files_changed": {
-      const names = event.paths.slice(0, 3).map((path) => path.split("/").at(-1));
+      const names = event.paths.slice(0, 3).map((path) => /[^/]*\/?$/.exec(path)![0]);
       const others = event.paths.length > names.length ? " and others" : "";
       return note(`Changed outside the conversation: ${names.join(", ")}${others}`);
     }

@@ -32,9 +32,12 @@ impl TurnMachine {
     pub(super) fn save_time(&self) -> Option<Instant> {
         let is_free = matches!(self.phase, Phase::Idle);
         let since = self.unsaved_since.filter(|_| is_free)?;
-        let Visits { writers, last_write, .. } = self.context.visits;
+        let Visits { open, writers, last_use, last_write, .. } = self.context.visits;
         let quiet = if writers > 0 { OPEN_QUIET_TIME } else { QUIET_TIME };
-        Some((last_write.unwrap_or(since) + quiet).min(since + MAX_UNSAVED_TIME))
+        let after_writes = last_write.unwrap_or(since) + quiet;
+        // A stream that only reads, such as a copy out, would be paused too.
+        let after_reads = last_use.filter(|_| open > 0).map_or(since, |used| used + QUIET_TIME);
+        Some(after_writes.max(after_reads).min(since + MAX_UNSAVED_TIME))
     }
 
     /// Whether the person may have changed files since the latest checkpoint began.
