@@ -34,7 +34,12 @@ impl Tunnel {
     /// `replica_url` is where other replicas reach this one.
     pub(crate) fn new(replica_url: Option<String>) -> Result<Self> {
         let replica = replica_url.map(replicas::Replica::new).transpose()?;
-        Ok(Self { links: Links::default(), streams: Default::default(), replica })
+        Ok(Self {
+            links: Links::default(),
+            streams: Default::default(),
+            admissions: Default::default(),
+            replica,
+        })
     }
 
     /// Whether anyone has a stream open through this replica.

@@ -334,6 +334,16 @@ fn a_persons_work_is_stored_when_they_pause_and_at_times_if_they_never_do() {
 }
 
 #[test]
+fn a_checkpoint_of_a_persons_work_waits_for_a_stream_that_is_reading() {
+    let (mut fixture, moment) = (Fixture::idle_after_first_turn(), Duration::from_millis(500));
+    fixture.visit(moment, true, 0);
+    for _ in 0..10 {
+        assert_eq!(fixture.visit(moment, false, 1), []);
+    }
+    assert_eq!(fixture.fire_timer(), [checkpoint(Trigger::Interim)]);
+}
+
+#[test]
 fn a_visit_stops_an_idle_session_from_leaving_but_not_one_that_was_asked_to() {
     let mut fixture = Fixture::idle_after_first_turn();
     assert_eq!(fixture.fire_timer(), [checkpoint(Trigger::Release)]);
