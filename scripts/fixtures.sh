@@ -7,6 +7,9 @@ source scripts/packages.sh
 FIXTURES=$(target_dir)/fixtures
 
 CLAUDE_CODE_VERSION=2.1.358
+# The agent, its program and its package. The versions are those in protocol/src/agent.rs.
+AGENTS=("codex codex-acp @agentclientprotocol/codex-acp@2.13.0" "gemini gemini @google/gemini-cli@0.72.0"
+    "opencode opencode opencode-ai@1.19.5")
 GITHUB_OPENAPI_VERSION=24.0.0
 GITHUB_GRAPHQL_VERSION=16.0.0
 GITHUB_WEBHOOKS_VERSION=7.6.1
@@ -106,6 +109,39 @@ unpack_from_debian() {
     apt-get download -qq "$@" 2>/dev/null
     for archive in *.deb; do dpkg-deb --extract "$archive" .; done
     rm -- *.deb
+}
+
+# Makes a channel of the packages that micromamba has downloaded: CACHE CHANNEL
+make_conda_channel() {
+    local platform records
+    for platform in noarch linux-64 linux-aarch64; do
+        mkdir -p "$2/$platform"
+        records=$(find "$1" -name repodata_record.json -exec cat {} + | jq --arg platform "$platform" 'select(.subdir == $platform) | del(.url, .channel)')
+        jq -r .fn <<<"$records" | xargs -r -I NAME find "$1" -name NAME -exec cp {} "$2/$platform" \;
+        jq -s 'def ending($text): map(select(.fn | endswith($text)) | {key: .fn, value: .}) | from_entries;
+            {packages: ending(".tar.bz2"), "packages.conda": ending(".conda")}' <<<"$records" >"$2/$platform/repodata.json"
+    done
+}
+
+# The agents as berth installs them, each in a folder and in a tar. `mirror` serves what installing Gemini CLI downloads.
+prepare_agents() {
+    local agent name program package folder=$FIXTURES/agents version
+    version="${AGENTS[*]} $(sha256sum <images/agent.sh)"
+    [[ $(cat "$folder.version" 2>/dev/null) != "$version" ]] || return 0
+    echo "Installing Codex, Gemini CLI and OpenCode in $folder" >&2
+    rm -rf "$folder"
+    mkdir -p "$folder/mirror/npm"
+    cp "$(command -v micromamba)" "$folder/mirror/"
+    for agent in "${AGENTS[@]}"; do
+        read -r name program package <<<"$agent"
+        BERTH_AGENT_DIR=$folder/$name CONDA_PKGS_DIRS=$folder/packages npm_config_cache=$folder/cache \
+            bash images/agent.sh "$program" package "$package" >/dev/null
+        tar -C "$folder/$name" --sort=name -cf - . | zstd -q -1 -o "$folder/$name.tar.zst"
+        [[ $name != gemini ]] || npm pack --silent --cache "$folder/cache" --pack-destination "$folder/mirror/npm" "$package" >/dev/null
+    done
+    make_conda_channel "$folder/packages" "$folder/mirror/conda/conda-forge"
+    rm -rf "$folder"/{cache,packages}
+    echo "$version" >"$folder.version"
 }
 
 prepare_microvm_fixtures() {

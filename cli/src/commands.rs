@@ -3,6 +3,7 @@
 //! Doc comments on clap's fields and variants are the help and the manual pages. A struct of flags
 //! gets a `//` comment, because clap would show its doc comment as the command's summary.
 
+pub(crate) mod agent;
 mod apply;
 mod attach_files;
 pub(crate) mod audit;

@@ -1,6 +1,7 @@
 //! The commands that run on this machine instead of calling a server: servers, runners, the proxy
 //! and their tools. A client-only build has none of them.
 
+pub(crate) mod agents;
 mod commands;
 mod company_proxy;
 mod health;

@@ -44,8 +44,8 @@ use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::commands::{
-    audit, auto_fix, cp, credential, dispatch, env, examples, exec, forward, git, github, help,
-    image, login, model, pool, routine, run, session, shell, ssh, team, token, usage, user,
+    agent, audit, auto_fix, cp, credential, dispatch, env, examples, exec, forward, git, github,
+    help, image, login, model, pool, routine, run, session, shell, ssh, team, token, usage, user,
     webhook,
 };
 use crate::data_dir::DataDir;
@@ -128,6 +128,9 @@ enum Command {
     /// Manage the images that sandboxes start from
     #[command(subcommand)]
     Image(image::Command),
+    /// List, install and add the agents that sessions run
+    #[command(subcommand, after_help = examples::AGENT)]
+    Agent(agent::Command),
     /// Manage your tokens for git hosts
     #[command(subcommand, after_help = examples::GIT)]
     Git(git::Command),
@@ -254,6 +257,7 @@ fn execute(
             Command::Webhook(command) => command.execute(context).await.map(succeeded),
             Command::Env(command) => command.execute(context).await.map(succeeded),
             Command::Credential(command) => command.execute(context).await.map(succeeded),
+            Command::Agent(command) => command.execute(context).await.map(succeeded),
             Command::Image(command) => command.execute(context).await.map(succeeded),
             Command::Git(command) => command.execute(context).await.map(succeeded),
             Command::Github(command) => command.execute(context).await.map(succeeded),

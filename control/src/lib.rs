@@ -8,6 +8,7 @@
 //! | `sessions` | Plans, the event log, the state machine, checkpoints, exports |
 //! | `scheduling` | Pools, the queue, leases, runners, work orders, machines |
 //! | `environments` | Environments, images, snapshots, prebuilds, credentials |
+//! | `agents` | Custom agents, pinned versions, installed copies |
 //! | `automation` | Routines, triggers, auto-fix, webhooks, GitHub |
 //! | `identity` | Users, tokens, sign-in, access rules, the team, the audit log |
 //! | `previews` | A session's ports, their origins, tickets, sharing and the HTTP proxy |
@@ -19,6 +20,7 @@
 
 #![forbid(unsafe_code)]
 
+mod agents;
 mod automation;
 mod control;
 mod environments;

@@ -1,5 +1,6 @@
 //! The HTTP client for berth's API. Each submodule adds the methods for one group of routes.
 
+mod agents;
 mod connections;
 mod environments;
 mod error;

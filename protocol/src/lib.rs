@@ -15,6 +15,7 @@
 mod macros;
 
 pub mod account;
+pub mod agent;
 pub mod agent_kind;
 pub mod attachment;
 pub mod changes;

@@ -17,7 +17,6 @@ pub mod sandbox;
 
 use std::convert::Infallible;
 use std::future::pending;
-use std::path::PathBuf;
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -44,10 +43,6 @@ pub struct AnyBackend(pub(crate) Arc<dyn Backend>);
 /// What a back end keeps for all sessions.
 #[async_trait]
 pub(crate) trait Backend: Send + Sync {
-    /// Whether the agent's program is mounted into machines, and so must be a native program that
-    /// any user may run.
-    fn mounts_agent(&self) -> bool;
-
     /// Called once for each session that the runner claims.
     async fn allocate(self: Arc<Self>) -> Box<dyn Allocation>;
 
@@ -61,8 +56,8 @@ pub(crate) trait Backend: Send + Sync {
 pub(crate) struct StartRequest {
     /// Present if the session has run before.
     pub(crate) checkpoint: Option<Checkpoint>,
-    /// The agent's program on the host, if it needs one.
-    pub(crate) agent_program: Option<PathBuf>,
+    /// Whether the agent will be started, so that the machine must have its program.
+    pub(crate) needs_agent: bool,
     /// Whether the checkpoint is what a failed setup script left. The machine must then have no
     /// more rights than that script had.
     pub(crate) is_failed_setup: bool,

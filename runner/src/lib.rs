@@ -13,6 +13,7 @@
 #![forbid(unsafe_code)]
 
 mod agent;
+mod agent_program;
 pub mod backend;
 mod config;
 mod error;

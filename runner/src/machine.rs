@@ -77,7 +77,8 @@ pub(crate) struct Paths {
     pub(crate) exports: String,
     /// For one large temporary file.
     pub(crate) spill: String,
-    pub(crate) agent_program: String,
+    /// The command that starts the agent, with the arguments that make it speak its protocol.
+    pub(crate) agent_argv: Vec<String>,
     /// Where the agent writes its debug log, if it can reach the runner's.
     pub(crate) debug_log: Option<PathBuf>,
 }

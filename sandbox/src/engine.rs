@@ -50,6 +50,9 @@ pub struct SandboxSpec {
     pub limits: Limits,
     /// A program of the host, which is mounted read-only at [`crate::AGENT_PROGRAM`].
     pub agent_program: Option<PathBuf>,
+    /// An installed agent, which is mounted read-only at [`berth_protocol::agent::AGENT_DIR`]. It
+    /// must be pinned with [`Engine::ensure_agent_layer`].
+    pub agent_layer: Option<Digest>,
     /// From [`Engine::user_key`]. Sandboxes with different keys never share host ids.
     pub user: String,
 }
@@ -229,6 +232,7 @@ mod tests {
             layers: vec![one, two, one],
             limits: Limits::EXAMPLE,
             agent_program: None,
+            agent_layer: None,
             user: String::new(),
         };
         assert_eq!(

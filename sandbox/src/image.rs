@@ -3,6 +3,7 @@
 
 mod archive;
 mod docker_login;
+mod folder;
 mod registry;
 
 use std::io::Seek;
@@ -13,6 +14,7 @@ use berth_protocol::variables::Variables;
 use oci_client::manifest::ImageIndexEntry;
 
 pub use archive::import_image;
+pub use folder::import_folder;
 pub use registry::{RegistryAccess, pull_image};
 
 use crate::error::{Result, Step};

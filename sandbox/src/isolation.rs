@@ -22,6 +22,7 @@ use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use berth_protocol::Digest;
 use berth_protocol::variables::Variables;
 use serde::{Deserialize, Serialize};
 
@@ -83,6 +84,11 @@ pub(crate) trait Isolation: Send + Sync {
     /// `dir` exists.
     fn mark_unpacked(&self, _dir: &Path) -> Result<()> {
         Ok(())
+    }
+
+    /// Where the engine itself must unpack an agent's layer, if the supervisor may not.
+    fn agent_dir(&self, _digest: Digest) -> Option<PathBuf> {
+        None
     }
 
     /// See [`Engine::fit`].

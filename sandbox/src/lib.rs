@@ -55,7 +55,7 @@ pub use guest::{
 };
 pub use host::launcher::LauncherSocket;
 pub use host::{HostSession, Root};
-pub use image::{LocalImage, RegistryAccess, import_image, pull_image};
+pub use image::{LocalImage, RegistryAccess, import_folder, import_image, pull_image};
 pub use isolation::Driver;
 pub use isolation::microvm::{Accelerator, Microvm, fetch_kernel};
 pub use isolation::pod::prepare_pod;

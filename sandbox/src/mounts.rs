@@ -44,7 +44,7 @@ pub(crate) fn bind_to_public_path(dir: &Path) -> Result<MountGuard> {
     Ok(MountGuard(PUBLIC_PATH.into()))
 }
 
-/// Mounts `file` read-only over the existing file `target`.
+/// Mounts a file or a folder read-only over `target`, which must exist.
 pub(crate) fn bind_file(file: &Path, target: &Path) -> io::Result<()> {
     mount::mount_bind(file, target)?;
     // In a user namespace, a remount must repeat the flags that the host has locked.

@@ -39,6 +39,7 @@
 //! - **Prove a negative.** A check that a secret is absent must be able to find it, as
 //!   [`Bed::has_stored`] and [`Bed::files_containing`] are.
 
+mod agents;
 mod cluster;
 mod daemon;
 mod disk;

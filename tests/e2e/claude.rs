@@ -225,19 +225,16 @@ fn a_repositorys_own_configuration_takes_effect() {
 }
 
 #[test]
-fn a_missing_program_or_key_says_how_to_add_it() {
+fn a_missing_or_wrong_key_says_how_to_add_it() {
     sealed(|bed| {
-        bed.start(&[]);
+        bed.start(&["--claude-bin", "claude"]);
         assert_eq!(bed.berth("run hello").fails_with("berth model connect").status, 125);
         assert_eq!(bed.json("session list"), json!([]));
         bed.berth_with_input("model connect --base-url http://llm.test", "key")
             .fails_with("https://");
         bed.berth_with_input("model connect", "wrong-key").ok();
-        bed.turn("run", "hello").fails_with(125, "npm install -g @anthropic-ai/claude-code");
         bed.berth("run --agent shell --model x true").fails_with("only to the claude agent");
 
-        bed.down();
-        bed.up(&["--allow-private", "127.0.0.1/32", "--claude-bin", "claude"]);
         bed.turn("run", "hello").fails_with(1, "401 Unauthorized. The key was refused");
         bed.berth_with_input("model connect", "sk-ant-oat01-token")
             .fails_with("subscription token");

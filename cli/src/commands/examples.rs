@@ -19,6 +19,14 @@ Examples:
   berth run --agent shell --env CI=1 --repo acme/app 'make test'
   cat build.log | berth run 'Why does this fail?'";
 
+pub(crate) const AGENT: &str = "\
+berth installs an agent by itself, at its first use.
+
+Examples:
+  berth agent list
+  berth agent install codex --version 2.13.0   # pin the version
+  berth agent add mine --install-script install.sh --provider openai -- mine --acp";
+
 pub(crate) const SEND: &str = "\
 Examples:
   berth send last 'Now add a test'

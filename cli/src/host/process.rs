@@ -18,7 +18,8 @@ const DELEGATED: &str = "BERTH_DELEGATED";
 
 #[derive(clap::Args)]
 pub(crate) struct ClaudeBin {
-    /// The path of Claude Code's native binary [default: claude in PATH]
+    /// The path of Claude Code's native binary [default: a pinned version, claude in PATH, or the
+    /// version that berth installs]
     #[arg(long, value_name = "PATH", env = "BERTH_CLAUDE_BIN")]
     pub(crate) claude_bin: Option<PathBuf>,
 }
@@ -29,6 +30,14 @@ pub(crate) fn check_claude(named: Option<&Path>, for_sandbox: bool) -> Result<Op
     let path = named.map(std::path::absolute).transpose()?;
     path.as_deref().map(|path| berth_runner::find_claude(Some(path), for_sandbox)).transpose()?;
     Ok(path)
+}
+
+/// Says which Claude Code sessions would get, for `doctor`.
+pub(crate) fn describe_claude(named: Option<&Path>, for_sandbox: bool) -> Result<String> {
+    match berth_runner::find_claude(named, for_sandbox) {
+        Err(_) if for_sandbox && named.is_none() => Ok("berth installs it at its first use".into()),
+        found => Ok(found?.display().to_string()),
+    }
 }
 
 /// SIGINT and SIGTERM.

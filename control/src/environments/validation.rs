@@ -72,6 +72,9 @@ impl Control {
         if spec.image != DEFAULT_IMAGE {
             self.require_image(&spec.image, &pool).await.at("image")?;
         }
+        if old.as_ref().is_none_or(|old| old.spec.agent != spec.agent) {
+            self.store.require_agent(spec.agent).await.at("agent")?;
+        }
         let before = old.as_ref().map(|old| old.spec.clone()).unwrap_or_default();
         let record = match old {
             Some(old) => {

@@ -31,6 +31,7 @@ pub(crate) enum Resource<'a> {
     /// What all users have used.
     Usage,
     Images,
+    Agents,
     Users,
     OrgModelKey,
     GitHubApps,
@@ -76,6 +77,7 @@ pub(crate) fn check(user: &User, action: Action, resource: Resource) -> Result<(
         (
             Resource::Environment { shared: true, .. }
             | Resource::Images
+            | Resource::Agents
             | Resource::OrgModelKey
             | Resource::GitHubApps
             | Resource::Pools,
@@ -85,6 +87,7 @@ pub(crate) fn check(user: &User, action: Action, resource: Resource) -> Result<(
             only_owners("create or change a shared environment")
         }
         (Resource::Images, Action::Change) => only_owners("import, build or probe an image"),
+        (Resource::Agents, Action::Change) => only_owners("add, install or remove an agent"),
         (Resource::OrgModelKey, Action::Change) => only_owners("set the model key for everyone"),
         (Resource::GitHubApps, Action::Change) => only_owners("make or remove a GitHub App"),
         (Resource::Pools, Action::Change) => only_owners("manage or inspect pools"),

@@ -34,7 +34,7 @@ use super::signals::{Signals, Topic};
 /// A released migration is never edited: its checksum is in every database.
 ///
 /// A line that starts with `--sqlite:` or `--postgres:` runs only on that database.
-pub(crate) const MIGRATIONS: [(&str, &str); 15] = [
+pub(crate) const MIGRATIONS: [(&str, &str); 16] = [
     ("initial", include_str!("../../migrations/0001_initial.sql")),
     ("checkpoints", include_str!("../../migrations/0002_checkpoints.sql")),
     ("pools", include_str!("../../migrations/0003_pools.sql")),
@@ -50,6 +50,7 @@ pub(crate) const MIGRATIONS: [(&str, &str); 15] = [
     ("search and overview", include_str!("../../migrations/0013_search_and_overview.sql")),
     ("links", include_str!("../../migrations/0014_links.sql")),
     ("previews", include_str!("../../migrations/0015_previews.sql")),
+    ("agents", include_str!("../../migrations/0016_agents.sql")),
 ];
 
 pub(crate) type Transaction = sqlx::Transaction<'static, Any>;

@@ -21,7 +21,7 @@ impl Control {
     ) -> Result<Policy> {
         let session = &session.with_pending_repositories();
         let plan = &session.plan;
-        if plan.image_build.is_some() {
+        if plan.image_build.is_some() || plan.agent_install.is_some() {
             return Ok(Policy::default());
         }
         let environment = self.store.environment(&session.environment_id).await?;

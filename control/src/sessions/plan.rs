@@ -2,6 +2,7 @@
 //! the session may start from.
 
 use berth_protocol::account::{GitIdentity, User};
+use berth_protocol::agent::{Agent, AgentInstall};
 use berth_protocol::credential::Credential;
 use berth_protocol::environment::{AgentKind, EnvironmentSpec, NetworkLevel};
 use berth_protocol::image::{ImageBuild, ImageContent};
@@ -269,6 +270,18 @@ pub(crate) fn for_image(user: &User, name: &str, build: ImageBuild) -> Plan {
     Plan { image_build: Some(build), ..base_plan(user, environment) }
 }
 
+/// The plan of a session that only installs an agent.
+pub(crate) fn for_agent(user: &User, agent: Agent, install: AgentInstall) -> Plan {
+    let environment =
+        EnvironmentSpec { name: format!("agent {}", agent.name), ..Default::default() };
+    Plan {
+        agent: agent.name,
+        custom_agent: agent.custom,
+        agent_install: Some(install),
+        ..base_plan(user, environment)
+    }
+}
+
 /// A plan with no task, which the other plans extend.
 fn base_plan(user: &User, environment: EnvironmentSpec) -> Plan {
     Plan {
@@ -276,6 +289,8 @@ fn base_plan(user: &User, environment: EnvironmentSpec) -> Plan {
         // session.
         environment: EnvironmentSpec { allow: Vec::new(), ..environment },
         agent: AgentKind::Shell,
+        custom_agent: None,
+        agent_install: None,
         repositories: Vec::new(),
         added_repositories: 0,
         git_ref: None,

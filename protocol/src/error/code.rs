@@ -197,6 +197,8 @@ error_codes! {
     CeilingExceeded = "ceiling_exceeded" => Permission,
     /// There is no such image, or it serves only another pool.
     ImageNotFound = "image_not_found" => NotFound,
+    /// No agent has this name.
+    UnknownAgent = "unknown_agent" => NotFound,
     /// The environment has no such credential.
     CredentialNotFound = "credential_not_found" => NotFound,
     /// An environment, credential, routine, webhook, pool or user already has this name.
@@ -309,6 +311,8 @@ error_codes! {
     ResumeFailed = "resume_failed",
     /// The agent's program is not installed on the runner.
     AgentNotFound = "agent_not_found",
+    /// berth could not install the agent.
+    AgentInstallFailed = "agent_install_failed",
     /// The agent, or the operator's wrapper around it, did not start.
     AgentStartFailed = "agent_start_failed",
     /// The runner refuses the repository's agent settings.

@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use crate::account::GitIdentity;
+use crate::agent::{AgentInstall, CustomAgent};
 use crate::environment::{AgentKind, EnvironmentSpec};
 use crate::image::ImageBuild;
 use crate::session::{PullRequestOptions, Upload};
@@ -22,6 +23,10 @@ pub struct Plan {
     #[schema(value_type = std::collections::BTreeMap<String, String>)]
     pub variables: crate::variables::Variables,
     pub agent: AgentKind,
+    /// The agent's definition, if an owner added it.
+    pub custom_agent: Option<CustomAgent>,
+    /// If present, the session only installs its agent.
+    pub agent_install: Option<AgentInstall>,
     pub repositories: Vec<Repository>,
     /// How many of them, at the end, were added after the session was created.
     #[serde(default)]
@@ -71,6 +76,11 @@ pub struct Foreign {
 }
 
 impl Plan {
+    /// Whether the session only builds an image or a snapshot, or installs an agent.
+    pub fn only_builds(&self) -> bool {
+        self.image_build.is_some() || self.prebuild || self.agent_install.is_some()
+    }
+
     /// The author of the session's commits.
     pub fn author(&self) -> GitIdentity {
         self.git_identity.clone().unwrap_or_else(|| GitIdentity {

@@ -142,13 +142,8 @@ impl<'a> Claude<'a> {
         mut arguments: Vec<String>,
     ) -> Result<Self> {
         let [_, conversation] = Self::transcript(session, machine);
-        let mut command = machine.user_command([
-            "bash",
-            "-c",
-            START_SCRIPT,
-            &conversation,
-            &machine.paths.agent_program,
-        ]);
+        let mut command = machine.user_command(["bash", "-c", START_SCRIPT, &conversation]);
+        command.argv.extend_from_slice(&machine.paths.agent_argv);
         arguments.extend(managed_settings::argument(session, machine).await);
         command.piped = true;
         // The second puts a turn in the transcript by the time of its checkpoint.

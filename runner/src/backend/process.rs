@@ -20,6 +20,7 @@ use self::instance::ProcessInstance;
 pub use self::workspace::BaseDir;
 use self::workspace::Workspace;
 use super::{Allocation, AnyBackend, Backend, StartRequest};
+use crate::agent_program::argv_on_host;
 use crate::error::Result;
 use crate::machine::{Machine, ModelRoute, Paths, Settings};
 use crate::session::Session;
@@ -56,10 +57,6 @@ impl From<Processes> for AnyBackend {
 
 #[async_trait]
 impl Backend for Processes {
-    fn mounts_agent(&self) -> bool {
-        false
-    }
-
     async fn allocate(self: Arc<Self>) -> Box<dyn Allocation> {
         Box::new(ProcessAllocation { config: self, workspace: OnceLock::new() })
     }
@@ -121,10 +118,11 @@ impl ProcessAllocation {
         &self,
         session: &Session<'_>,
         workspace: &Workspace,
-        StartRequest { checkpoint, agent_program, .. }: StartRequest,
+        StartRequest { checkpoint, needs_agent, .. }: StartRequest,
     ) -> Result<Machine> {
         let config = &self.config;
         let scratch = workspace.scratch();
+        let agent_argv = if needs_agent { argv_on_host(session)? } else { Vec::new() };
         let settings = Settings {
             model_route: ModelRoute::Relay,
             git_helper: vec![config.launcher.clone(), berth_work::ARGUMENT.into()],
@@ -159,7 +157,7 @@ impl ProcessAllocation {
             exports: format!("{scratch}/exports"),
             spill: format!("{scratch}/spill"),
             scratch,
-            agent_program: agent_program.unwrap_or_default().to_string_lossy().into_owned(),
+            agent_argv,
             debug_log: session.debug_log(),
         };
         let instance = Arc::new(ProcessInstance::new(host, config.clone()));

@@ -2,6 +2,7 @@
 //!
 //! `berth-sandbox` decides whether that is a container, a virtual machine or a pod's container.
 
+mod agent;
 mod boot;
 mod cache;
 mod crashes;
@@ -15,6 +16,7 @@ mod squash;
 mod warm;
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -27,9 +29,11 @@ use berth_protocol::session::StepStatus;
 use berth_proxy::Upstream;
 use berth_sandbox::{Engine, SupervisorProcess};
 
+use self::agent::Lookup;
 use self::crashes::Crashes;
 use self::warm::WarmPool;
 use super::{Allocation, AnyBackend, Backend, StartRequest};
+use crate::agent_program::AgentProgram;
 use crate::error::{Result, RunnerError};
 use crate::session::Session;
 use crate::session::steps::Steps;
@@ -50,7 +54,7 @@ pub struct Sandboxes {
 impl From<Sandboxes> for AnyBackend {
     fn from(config: Sandboxes) -> Self {
         let (warm, crashes) = Default::default();
-        Self(Arc::new(SandboxBackend { warm, crashes, config }))
+        Self(Arc::new(SandboxBackend { warm, crashes, has_run_a_session: false.into(), config }))
     }
 }
 
@@ -58,6 +62,8 @@ struct SandboxBackend {
     /// Dropped before the engine in `config`, which waits for its sandboxes to end.
     warm: WarmPool,
     crashes: Crashes,
+    /// Whether any sandbox has run a session's code.
+    has_run_a_session: AtomicBool,
     config: Sandboxes,
 }
 
@@ -90,10 +96,6 @@ impl SandboxBackend {
 
 #[async_trait]
 impl Backend for SandboxBackend {
-    fn mounts_agent(&self) -> bool {
-        true
-    }
-
     async fn allocate(self: Arc<Self>) -> Box<dyn Allocation> {
         let supervisor = self.engine().supervisor().await.ok();
         Box::new(SandboxAllocation { supervisor, backend: self })
@@ -119,22 +121,42 @@ impl Allocation for SandboxAllocation {
     async fn provision(
         &self,
         session: &Session<'_>,
-        StartRequest { checkpoint, agent_program, is_failed_setup }: StartRequest,
+        StartRequest { checkpoint, needs_agent, is_failed_setup }: StartRequest,
         steps: &mut Steps<'_>,
     ) -> Result<()> {
         let backend = &self.backend;
         backend.engine().supervisor().await.map_err(boot::sandbox_failed)?;
-        let (image, status) = match &checkpoint {
-            Some(Checkpoint { image, .. }) => {
-                (image.clone(), image::fetch(backend, session, image).await?)
+        if session.plan.agent_install.is_some() {
+            agent::install_once(backend, session, steps).await?;
+            steps.end_all(StepStatus::Done).await;
+            return Ok(());
+        }
+        let fetch_image = async {
+            match &checkpoint {
+                Some(Checkpoint { image, .. }) => {
+                    Ok((image.clone(), image::fetch(backend, session, image).await?))
+                }
+                None => image::fetch_or_build(backend, session, steps).await,
             }
-            None => image::fetch_or_build(backend, session, steps).await?,
         };
+        let look_up_agent = async {
+            if needs_agent { agent::look_up(session).await } else { Ok(Lookup::Found(None)) }
+        };
+        let ((image, mut status), lookup) = tokio::try_join!(fetch_image, look_up_agent)?;
         backend.check_isolation(&image)?;
         if session.plan.image_build.is_some() {
             steps.end_all(status).await;
             return Ok(());
         }
+        let agent_program = match lookup {
+            Lookup::Found(program) => program,
+            Lookup::Missing(version) => {
+                status = StepStatus::Done;
+                let layer = agent::install_missing(backend, session, &version, steps).await?;
+                Some(AgentProgram::Installed(layer))
+            }
+        };
+        backend.has_run_a_session.store(true, Ordering::SeqCst);
         steps.end(status).await;
 
         // Not earlier, because building the image may have added trusted hosts.

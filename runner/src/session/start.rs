@@ -13,7 +13,7 @@ use tokio::time::timeout;
 use super::steps::{CurrentStep, Steps};
 use super::stop::{ShutdownStage, StopReason, Stopped};
 use super::{Inbox, Session, export, failed_setup, tunnel};
-use crate::agent::{self, Claude, Shell};
+use crate::agent::{Claude, Shell};
 use crate::backend::{Allocation, StartRequest};
 use crate::error::Result;
 use crate::git::{GitHelper, checkout};
@@ -136,17 +136,10 @@ impl Start<'_> {
         steps: &mut Steps<'_>,
     ) -> Result<()> {
         let session = self.session;
-        let config = &session.runner.config;
-        let agent_program = match session.plan.agent {
-            AgentKind::Claude if self.purpose.needs_agent() => {
-                let is_mounted = config.backend.0.mounts_agent();
-                Some(agent::find_claude(config.claude_bin.as_deref(), is_mounted)?)
-            }
-            _ => None,
-        };
         session.identity.fetch_token(session).await?;
         let is_failed_setup = self.purpose == Purpose::FailedSetup;
-        let request = StartRequest { checkpoint, agent_program, is_failed_setup };
+        let request =
+            StartRequest { checkpoint, needs_agent: self.purpose.needs_agent(), is_failed_setup };
         allocation.provision(session, request, steps).await
     }
 

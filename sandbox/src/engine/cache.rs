@@ -16,7 +16,7 @@ use berth_protocol::image::Layer;
 
 use super::Engine;
 use crate::error::{Result, SandboxError, Step};
-use crate::layer::PackedLayer;
+use crate::layer::{self, Ownership, PackedLayer, UnpackTarget};
 use crate::state_dir::create_private_dir;
 use crate::supervisor::Request;
 use crate::supervisor::layers::{COPIES, size_of_copies};
@@ -92,6 +92,16 @@ impl Drop for PinnedLayer {
     }
 }
 
+/// Unpacks a layer as this process. `target` appears only when it is complete.
+fn unpack_whole(packed: File, digest: Digest, target: &Path) -> Result<()> {
+    let step = format!("make {}", target.display());
+    let staging = berth_tree::TempTree::new_in(target.parent().unwrap_or(target)).step(&step)?;
+    let files = staging.path().join("files");
+    fs::create_dir(&files).step(&step)?;
+    layer::unpack(packed, digest, &files, Ownership::Plain, UnpackTarget::Empty)?;
+    fs::rename(files, target).step(&step)
+}
+
 impl Engine {
     /// Makes a layer ready to mount, and pins it. If the layer is not cached, `fetch` must write it
     /// to the given file and return that file. Only one of several concurrent callers fetches.
@@ -127,6 +137,39 @@ impl Engine {
             self.isolation.mark_unpacked(&unpacked)?;
         }
         Ok(PinnedLayer { record, was_fetched })
+    }
+
+    /// As [`Self::ensure_layer`], for [`crate::SandboxSpec::agent_layer`]. A pod keeps such a layer
+    /// for as long as it runs, and so needs no pin.
+    pub async fn ensure_agent_layer<
+        E: From<SandboxError>,
+        F: Future<Output = Result<tokio::fs::File, E>>,
+    >(
+        &self,
+        digest: Digest,
+        fetch: impl FnOnce(tokio::fs::File) -> F,
+    ) -> Result<Option<PinnedLayer>, E> {
+        let Some(target) = self.isolation.agent_dir(digest) else {
+            return self.ensure_layer(digest, fetch).await.map(Some);
+        };
+        if !target.is_dir() {
+            let file = self.fetch_to_file(fetch).await?;
+            blocking(move || unpack_whole(file, digest, &target)).await?;
+        }
+        Ok(None)
+    }
+
+    /// Makes a layer of the tar that `write` writes to the given file.
+    pub async fn pack_archive<
+        E: From<SandboxError>,
+        F: Future<Output = Result<tokio::fs::File, E>>,
+    >(
+        &self,
+        write: impl FnOnce(tokio::fs::File) -> F,
+    ) -> Result<PackedLayer, E> {
+        let (tar, scratch) = (self.fetch_to_file(write).await?, self.dir.clone());
+        let pack = move || PackedLayer::write(&scratch, |out| layer::compress_archive(tar, out));
+        Ok(blocking(pack).await?)
     }
 
     /// Merges these checkpoint layers into one. `fetch` must write them to the given file one after

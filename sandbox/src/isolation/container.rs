@@ -111,6 +111,7 @@ impl Runtime for ContainerRuntime {
             id_map: &ids.range.map,
             max_allocation: disk.max_allocation(),
             view_files: view.files().collect(),
+            has_agent_layer: spec.agent_layer.is_some(),
         });
         fs::write(dir.join("config.json"), oci_spec.to_string())
             .step("write the container's configuration")?;

@@ -71,6 +71,8 @@ struct BootRequest {
     /// VM to unpack.
     layers: Vec<Option<Layer>>,
     has_agent: bool,
+    /// Whether the last of `layers` is an installed agent, and no part of the root filesystem.
+    has_agent_layer: bool,
     limits: Limits,
 }
 

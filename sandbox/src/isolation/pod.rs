@@ -10,10 +10,11 @@ use std::fs::{self, File};
 use std::io::Write;
 use std::net::{Ipv4Addr, TcpListener, UdpSocket};
 use std::os::fd::OwnedFd;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::sync::Arc;
 
+use berth_protocol::Digest;
 use berth_protocol::pod::{ETC_FILES, INIT_ARGUMENT, INTERNAL_DIR, RUNNER_GROUP};
 use berth_protocol::variables::Variables;
 use socket2::{Domain, SockAddr, Socket, Type};
@@ -69,6 +70,11 @@ pub(super) fn run_helper(argument: &str) -> Option<Result<u8>> {
     (argument == INIT_ARGUMENT).then(|| init::serve().map(|()| 0))
 }
 
+/// Where the runner unpacks an agent. The agent's container can only read that volume.
+fn agent_dir(digest: Digest) -> PathBuf {
+    Path::new(TOOLS_DIR).join(digest.hex())
+}
+
 /// The engine's side of a sidecar pod.
 struct Pod {
     /// The environment of the agent's container.
@@ -100,6 +106,10 @@ impl Isolation for Pod {
     /// The layer itself is in the agent's container, so an empty folder stands for it here.
     fn mark_unpacked(&self, dir: &Path) -> Result<()> {
         create_private_dir(dir).map(drop)
+    }
+
+    fn agent_dir(&self, digest: Digest) -> Option<PathBuf> {
+        Some(agent_dir(digest))
     }
 
     fn fit(&self, limits: Limits) -> Limits {

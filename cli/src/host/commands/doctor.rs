@@ -70,12 +70,8 @@ impl Doctor {
                 .then(|| "mmdebstrap can build the default image".into())
                 .ok_or(anyhow!(advice)),
         ));
-        let claude = berth_runner::find_claude(self.claude.claude_bin.as_deref(), true);
-        checks.push(Check::new(
-            "claude",
-            Status::Warning,
-            claude.map(|path| path.display().to_string()).map_err(Into::into),
-        ));
+        let claude = crate::host::process::describe_claude(self.claude.claude_bin.as_deref(), true);
+        checks.push(Check::new("claude", Status::Warning, claude));
         check_server(context, &mut checks).await;
 
         report(context, &checks)
@@ -128,7 +124,13 @@ impl Doctor {
                 Limits { cpus: 1.0, memory_bytes: 256 << 20, processes: 64, disk_bytes: None };
             let layers = image.layers.iter().map(|packed| packed.layer.digest).collect();
             let (sandbox, _gateway) = engine
-                .start(SandboxSpec { layers, limits, agent_program: None, user: String::new() })
+                .start(SandboxSpec {
+                    layers,
+                    limits,
+                    agent_program: None,
+                    agent_layer: None,
+                    user: String::new(),
+                })
                 .await?;
             sandbox.guest().read("/proc/version", 1).await?;
             sandbox.stop().await

@@ -109,6 +109,9 @@ impl Control {
             (None, Some(id)) => self.store.environment(id).await?,
             (None, None) => self.store.default_environment(&user.user_id).await?,
         };
+        if let Some(agent) = spec.agent {
+            self.store.require_agent(agent).await.at("agent")?;
+        }
         Ok(routine::revise(user, old, spec, &environment, Timestamp::now())?)
     }
 

@@ -159,7 +159,7 @@ impl Store {
 
 impl Log<'_> {
     /// Claims the build of `key`. Returns false if another session has the claim.
-    pub(super) async fn claim_build(&mut self, key: &str) -> Result<bool> {
+    pub(crate) async fn claim_build(&mut self, key: &str) -> Result<bool> {
         let query = sqlx::query(
             "INSERT INTO builds (cache_key, session_id) VALUES ($1, $2)
              ON CONFLICT (cache_key) DO UPDATE SET session_id = $2 WHERE builds.session_id = $2",
@@ -174,7 +174,7 @@ impl Log<'_> {
     }
 
     /// Releases the claim on `key`. Returns whether this session had it.
-    pub(super) async fn end_build(&mut self, key: &str) -> Result<bool> {
+    pub(crate) async fn end_build(&mut self, key: &str) -> Result<bool> {
         let query = sqlx::query("DELETE FROM builds WHERE cache_key = $1 AND session_id = $2");
         Ok(query
             .bind(key)

@@ -15,6 +15,10 @@ use super::changes;
 /// Each line has methods, a route after `/v1/`, and what the request does. `{x}` is the path's
 /// parameter or the field of `detail` with that name. A part in brackets needs all of its values.
 const PHRASES: &str = "
+PUT agents/{name}: add the agent {name}
+DELETE agents/{name}: remove the agent {name}
+POST agents/{name}/import: import the agent {name}[ at version {version}]
+POST agents/{name}/install: start an install of the agent {name}[ at version {version}]
 PUT blobs/{digest}: upload a layer of an image
 POST claude_code/routines/{routine}/fire: fire the routine {routine} with its token
 POST code/keys/rotate: replace the key that signs session tokens

@@ -27,6 +27,8 @@ macro_rules! unused {
     () => {
         "NOT EXISTS (SELECT 1 FROM blob_uses WHERE blob_uses.digest = blobs.digest)
          AND NOT EXISTS (SELECT 1 FROM snapshots WHERE snapshots.digest = blobs.digest)
+         AND NOT EXISTS (SELECT 1 FROM agent_installs WHERE agent_installs.digest = blobs.digest)
+         AND NOT EXISTS (SELECT 1 FROM profiles WHERE profiles.digest = blobs.digest)
          AND NOT EXISTS (SELECT 1 FROM images WHERE content LIKE '%' || blobs.digest || '%')"
     };
 }
@@ -330,6 +332,10 @@ impl Store {
             .bind(now.as_millisecond())
             .execute(&self.writer)
             .await?;
+        let query = sqlx::query(
+            "DELETE FROM agent_installs WHERE pool_id <> '' AND pool_id NOT IN (SELECT id FROM pools)",
+        );
+        query.execute(&self.writer).await?;
         let query = sqlx::query("DELETE FROM snapshots WHERE created_at <= $1");
         query.bind(crate::environments::snapshot_expiry_cutoff(now)).execute(&self.writer).await?;
         let query = sqlx::query(

@@ -175,7 +175,7 @@ impl Store {
     }
 
     /// The session, if the lease is current.
-    pub(in crate::scheduling) async fn leased_session(
+    pub(crate) async fn leased_session(
         &self,
         runner: &Runner,
         lease: &Lease,

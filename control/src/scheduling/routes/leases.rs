@@ -354,6 +354,7 @@ async fn download_layer(
     let session = control.store.leased_session(&runner, &lease(session, epoch)).await?;
     if !control.store.may_read(Referrer::Session(&session.id), digest).await?
         && !control.store.may_read(Referrer::Attachments(&session.id), digest).await?
+        && !control.store.is_agent_layer(session.plan.agent, &runner.pool, digest).await?
     {
         return Err(ControlError::new(
             ErrorCode::LayerNotFound,

@@ -149,8 +149,7 @@ fn matches_filter(session: &SessionRecord, filter: &SessionFilter) -> bool {
         plan.repositories.iter().any(|repository| is_named(repository, wanted))
             || plan.upload.as_ref().is_some_and(|upload| upload.name == *wanted)
     };
-    !(filter.manual && (plan.prebuild || plan.image_build.is_some()))
-        && filter.repository.as_ref().is_none_or(has_repository)
+    !(filter.manual && plan.only_builds()) && filter.repository.as_ref().is_none_or(has_repository)
 }
 
 /// Whether `wanted` names the repository: by its URL in any spelling, or by the end of its path on

@@ -86,7 +86,7 @@ impl Log<'_> {
 
     async fn update_overview(&mut self, news: Option<News>) -> Result<()> {
         let SessionRecord { id, owner, plan, progress, .. } = &self.session;
-        if progress.is_archived() || plan.prebuild || plan.image_build.is_some() {
+        if progress.is_archived() || plan.only_builds() {
             let query = sqlx::query("DELETE FROM overview WHERE session_id = $1").bind(id.as_str());
             return Ok(query.execute(&mut *self.transaction).await.map(drop)?);
         }

@@ -1,7 +1,7 @@
 //! Queues a session again after it failed to start.
 
-use berth_protocol::environment::EnvironmentSpec;
 use berth_protocol::event::Event;
+use berth_protocol::lease::Plan;
 use berth_protocol::{ErrorCode, SessionId};
 use jiff::Timestamp;
 
@@ -12,11 +12,11 @@ use crate::infra::db::Store;
 use crate::infra::error::{ControlError, Result};
 
 impl Store {
-    /// Queues the session with these settings, and with the messages that never ran.
+    /// Queues the session with this plan's environment and agent, and with the messages that never ran.
     pub(in crate::sessions) async fn retry_session(
         &self,
         id: &SessionId,
-        environment: EnvironmentSpec,
+        Plan { environment, custom_agent, .. }: Plan,
     ) -> Result<StoredMessage> {
         let mut log = self.lock_session(id).await?;
         log.session.progress.check_retry()?;
@@ -30,6 +30,7 @@ impl Store {
             ));
         }
         log.session.plan.environment = environment;
+        log.session.plan.custom_agent = custom_agent;
         log.save_plan().await?;
         let query = sqlx::query("UPDATE sessions SET pool_id = $2 WHERE id = $1").bind(id.as_str());
         query

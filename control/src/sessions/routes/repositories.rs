@@ -34,7 +34,7 @@ async fn add_repository(
 ) -> Result<Json<Sent>> {
     let mut session = control.session_for(&user, Action::Change, &id).await?;
     audit::set_detail(json!({"repository": request.url}));
-    if session.plan.image_build.is_some() || session.plan.prebuild {
+    if session.plan.only_builds() {
         let message = "this session builds an image or a snapshot, and takes no repositories";
         return Err(ControlError::new(ErrorCode::InvalidSessionState, message));
     } else if session.plan.foreign.is_some() {

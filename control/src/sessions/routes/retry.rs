@@ -30,9 +30,9 @@ async fn retry_session(
     let environment = control.active_environment(&user, failed.environment_id.as_str()).await?;
     let mut plan = plan::for_retry(&failed, environment.spec);
     control.apply_ceilings(&environment.id, &mut plan.environment).await?;
+    control.define_agent(&mut plan).await?;
     control.check_can_start(&user, &plan).await?;
-    let StoredMessage { session, turn, seq } =
-        control.store.retry_session(&id, plan.environment).await?;
+    let StoredMessage { session, turn, seq } = control.store.retry_session(&id, plan).await?;
     Ok(Json(Sent {
         url: control.session_url(&id),
         session_id: id,

@@ -109,6 +109,7 @@ async fn create_session(
     let id = SessionId::generate();
     let mut plan = plan::for_task(&id, &user, &environment.spec, &request)?;
     control.apply_ceilings(&environment.id, &mut plan.environment).await.at("environment")?;
+    control.define_agent(&mut plan).await?;
     control.check_can_start(&user, &plan).await?;
     if let (None, Some(identity)) = (&user.git_identity, &plan.git_identity) {
         control.store.set_git_identity(&user.user_id, identity).await?;
@@ -233,10 +234,10 @@ async fn send_message(
 ) -> Result<Json<Sent>> {
     let plan = control.session_for(&user, Action::Change, &id).await?.plan;
     control.require_pool(&plan).await?;
-    if plan.image_build.is_some() || plan.prebuild {
+    if plan.only_builds() {
         return Err(ControlError::new(
             ErrorCode::InvalidSessionState,
-            "this session builds an image or a snapshot, and takes no messages",
+            "this session builds an image, a snapshot or an agent, and takes no messages",
         ));
     }
     plan::check_message(&message.text)?;

@@ -75,8 +75,8 @@ async fn a_withdrawn_turn_is_skipped_by_the_runner_and_by_a_retry(site: Site) {
     site.report(&lease, 3, &[failed]).await.unwrap();
     assert_eq!(site.log(id).await.iter().filter(|kind| *kind == "turn_lost").count(), 2);
 
-    let environment = site.store.session(id).await.unwrap().plan.environment;
-    assert_eq!(site.store.retry_session(id, environment).await.unwrap().turn, 5);
+    let plan = site.store.session(id).await.unwrap().plan;
+    assert_eq!(site.store.retry_session(id, plan).await.unwrap().turn, 5);
     let claim = site.store.claim(&site.runner, Timestamp::now()).await.unwrap().unwrap();
     assert_eq!(texts(claim.inbox.events), ["3 c", "5 e"]);
     assert_eq!(withdraw(&site, id, 5).await.unwrap().progress.state, State::Starting);

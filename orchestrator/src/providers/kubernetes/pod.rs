@@ -206,6 +206,8 @@ fn add_sidecar_runner(
     // The health port is off, because the agent shares the pod's network and could read it.
     let mut runner =
         runner_container(config, request, &["--data-dir", DATA_DIR, "--health-port", "0"]);
+    // The runner unpacks the session's agent beside berth's program.
+    runner["volumeMounts"] = json!([mount("data", DATA_DIR), mount("tools", TOOLS_DIR)]);
     runner["restartPolicy"] = "Always".into();
     runner["securityContext"] = restricted_security(RUNNER_GROUP, &[]);
     // Without this hook, Kubernetes signals a sidecar only after the agent's container has exited.

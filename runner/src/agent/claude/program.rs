@@ -9,8 +9,11 @@ use berth_protocol::ErrorCode;
 
 use crate::error::{Result, RunnerError};
 
-const ADVICE: &str =
+/// berth installs agents only in sandboxes.
+const HOST_ADVICE: &str =
     "Install it (npm install -g @anthropic-ai/claude-code), or name it with --claude-bin PATH";
+const SANDBOX_ADVICE: &str =
+    "Correct --claude-bin, or leave it out so that berth installs Claude Code";
 
 /// Returns the real path of `named`, or else of `claude` in `PATH`.
 ///
@@ -22,16 +25,17 @@ pub fn find_claude(named: Option<&Path>, for_sandbox: bool) -> Result<PathBuf> {
 }
 
 fn find(named: Option<&Path>, for_sandbox: bool) -> Result<PathBuf, String> {
+    let advice = if for_sandbox { SANDBOX_ADVICE } else { HOST_ADVICE };
     let search_path = std::env::var_os("PATH").unwrap_or_default();
     let mut candidates = std::env::split_paths(&search_path).map(|dir| dir.join("claude"));
     let path = named.map(Path::to_owned).or_else(|| candidates.find(|path| path.is_file()));
-    let path = path.ok_or(format!("Claude Code is not installed on the runner. {ADVICE}"))?;
+    let path = path.ok_or(format!("Claude Code is not installed on the runner. {advice}"))?;
     let mut magic = [0; 4];
     let program = File::open(&path)
         .and_then(|mut file| file.read_exact(&mut magic))
         .and_then(|()| path.canonicalize())
         .map_err(|error| {
-            format!("cannot read Claude Code at {}: {error}. {ADVICE}", path.display())
+            format!("cannot read Claude Code at {}: {error}. {advice}", path.display())
         })?;
     if for_sandbox && program.metadata().is_ok_and(|file| file.mode() & 0o005 != 0o005) {
         Err(format!(
@@ -40,7 +44,7 @@ fn find(named: Option<&Path>, for_sandbox: bool) -> Result<PathBuf, String> {
         ))
     } else if for_sandbox && magic != *b"\x7fELF" {
         Err(format!(
-            "{} is a script, and a sandbox needs Claude Code's native program. {ADVICE}",
+            "{} is a script, and a sandbox needs Claude Code's native program. {advice}",
             path.display()
         ))
     } else {

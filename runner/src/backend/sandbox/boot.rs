@@ -1,22 +1,21 @@
 //! Starting a sandbox behind its proxy.
 
-use std::path::PathBuf;
 use std::sync::Arc;
 
 use berth_protocol::ErrorCode;
 use berth_protocol::egress::{EgressRecord, PLACEHOLDER, Policy};
+use berth_protocol::image::Layer;
 use berth_protocol::lease::{Checkpoint, Plan};
 use berth_protocol::variables::{self, Variables};
 use berth_proxy::{Phase, Proxy};
-use berth_sandbox::{
-    AGENT_PROGRAM, JAVA_TRUST_STORE, PackedLayer, SCRATCH_DIR, SandboxSpec, TRUST_BUNDLE,
-};
+use berth_sandbox::{JAVA_TRUST_STORE, PackedLayer, SCRATCH_DIR, SandboxSpec, TRUST_BUNDLE};
 use tokio::sync::{mpsc, watch};
 
 use super::instance::SandboxInstance;
 use super::limits::{self, LimitWatcher};
 use super::warm::FreshSandbox;
 use super::{SandboxBackend, cache, git};
+use crate::agent_program::{AgentProgram, argv_in_sandbox};
 use crate::error::{Result, RunnerError};
 use crate::machine::{CONFIG_DIR, Machine, ModelRoute, Paths, Settings, WORKSPACE_DIR};
 use crate::session::Session;
@@ -42,7 +41,7 @@ pub(super) struct BootRequest {
     pub(super) policy: watch::Receiver<Option<Arc<Policy>>>,
     /// Receives the proxy's decisions.
     pub(super) audit: mpsc::Sender<EgressRecord>,
-    pub(super) agent_program: Option<PathBuf>,
+    pub(super) agent_program: Option<AgentProgram>,
 }
 
 /// A machine that is known to be a sandbox, and so can be packed into a layer.
@@ -70,7 +69,7 @@ pub(super) async fn boot(
     let plan = session.plan;
     let FreshSandbox { sandbox, gateway, authority, layers } =
         start_sandbox(backend, session, &request).await?;
-    let BootRequest { origin, phase, policy, audit, .. } = request;
+    let BootRequest { origin, phase, policy, audit, agent_program } = request;
     // The proxy outlives the step that starts it.
     let proxy = session.span.in_scope(|| {
         let (upstream, limits) = (backend.config.upstream.clone(), berth_proxy::Limits::default());
@@ -103,7 +102,7 @@ pub(super) async fn boot(
         // It must be in the snapshot, and a pod stores only its volumes.
         exports: if backend.is_sidecar() { "/root/.berth.env" } else { "/etc/berth.env" }.into(),
         spill: "/berth-spill".into(),
-        agent_program: AGENT_PROGRAM.into(),
+        agent_argv: argv_in_sandbox(plan, agent_program.as_ref()),
         debug_log: None,
     };
     let instance = Arc::new(SandboxInstance {
@@ -130,12 +129,22 @@ async fn start_sandbox(
 ) -> Result<FreshSandbox> {
     let plan = session.plan;
     let layers = request.origin.stack();
-    let held = cache::fetch_layers(backend.engine(), session, &layers).await?;
+    let mut held = cache::fetch_layers(backend.engine(), session, &layers).await?;
+    let (agent_program, agent_layer) = match &request.agent_program {
+        Some(AgentProgram::Own(path)) => (Some(path.clone()), None),
+        Some(AgentProgram::Installed(Layer { digest, .. })) => {
+            let download = |file| session.download(vec![*digest], file);
+            held.extend(backend.engine().ensure_agent_layer(*digest, download).await?);
+            (None, Some(*digest))
+        }
+        None => (None, None),
+    };
     let spec = SandboxSpec {
         layers: layers.iter().map(|layer| layer.digest).collect(),
         limits: limits::requested(plan),
         user: backend.engine().user_key(&plan.author_email),
-        agent_program: request.agent_program.clone(),
+        agent_program,
+        agent_layer,
     };
     let is_likely_to_recur = request.phase == Phase::Agent
         && request.origin.layers.is_empty()

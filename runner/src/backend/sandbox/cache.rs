@@ -36,6 +36,12 @@ pub(super) async fn store_layer(
     session: &Session<'_>,
     packed: PackedLayer,
 ) -> Result<Layer> {
+    upload_layer(session, &packed).await?;
+    engine.ensure_layer(packed.layer.digest, |_| ready(packed.open())).await?;
+    Ok(packed.layer)
+}
+
+pub(super) async fn upload_layer(session: &Session<'_>, packed: &PackedLayer) -> Result<()> {
     let digest = packed.layer.digest;
     let upload = || async {
         match packed.open() {
@@ -43,9 +49,7 @@ pub(super) async fn store_layer(
             Err(error) => Ok(Err(error)),
         }
     };
-    retry(upload).await??;
-    engine.ensure_layer(digest, |_| ready(packed.open())).await?;
-    Ok(packed.layer)
+    Ok(retry(upload).await??)
 }
 
 pub(super) async fn trim_periodically(backend: &SandboxBackend, client: &Client) -> Infallible {

@@ -114,7 +114,7 @@ async fn build(
     Ok(image)
 }
 
-async fn bootstrap(
+pub(super) async fn bootstrap(
     backend: &SandboxBackend,
     session: &Session<'_>,
     steps: &Steps<'_>,
@@ -172,14 +172,14 @@ async fn find_registries(
 }
 
 /// A sandbox that may reach any public host, and has no secret.
-struct Builder {
-    booted: Booted,
+pub(super) struct Builder {
+    pub(super) booted: Booted,
     decisions: mpsc::Receiver<EgressRecord>,
     _policy: watch::Sender<Option<Arc<Policy>>>,
 }
 
 impl Builder {
-    async fn boot(
+    pub(super) async fn boot(
         backend: &Arc<SandboxBackend>,
         session: &Session<'_>,
         image: &ImageContent,
@@ -196,7 +196,7 @@ impl Builder {
 
     /// Also returns the proxy's decisions while the script ran. Denials go to the session's log
     /// too.
-    async fn run(
+    pub(super) async fn run(
         &mut self,
         script: Script<'_>,
         steps: &Steps<'_>,

@@ -1,6 +1,5 @@
 //! The checkout and setup steps: starting from a snapshot that fits, or building one.
 
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -17,6 +16,7 @@ use berth_work::Operation;
 use super::SandboxBackend;
 use super::boot::{self, BootRequest, Booted};
 use super::cache::store_layer;
+use crate::agent_program::AgentProgram;
 use crate::error::{Result, RunnerError};
 use crate::git::{GitHelper, checkout};
 use crate::machine::Machine;
@@ -32,7 +32,7 @@ pub(super) async fn start(
     backend: &Arc<SandboxBackend>,
     session: &Session<'_>,
     image: &ImageContent,
-    agent_program: Option<PathBuf>,
+    agent_program: Option<AgentProgram>,
     steps: &mut Steps<'_>,
 ) -> Result<Machine> {
     let (client, lease, plan) = (session.client(), session.lease(), session.plan);
@@ -99,7 +99,7 @@ pub(super) async fn resume(
     backend: &Arc<SandboxBackend>,
     session: &Session<'_>,
     checkpoint: Checkpoint,
-    agent_program: Option<PathBuf>,
+    agent_program: Option<AgentProgram>,
     steps: &mut Steps<'_>,
 ) -> Result<Machine> {
     if repeats_setup(backend, session) {
@@ -141,7 +141,7 @@ async fn boot_for_agent(
     backend: &Arc<SandboxBackend>,
     session: &Session<'_>,
     origin: Checkpoint,
-    agent_program: Option<PathBuf>,
+    agent_program: Option<AgentProgram>,
 ) -> Result<Machine> {
     Ok(boot_in_phase(backend, session, origin, Phase::Agent, agent_program).await?.machine)
 }
@@ -151,7 +151,7 @@ async fn boot_in_phase(
     session: &Session<'_>,
     origin: Checkpoint,
     phase: Phase,
-    agent_program: Option<PathBuf>,
+    agent_program: Option<AgentProgram>,
 ) -> Result<Booted> {
     let (policy, audit) = (session.lease_handle.policy(), session.reporter.decisions());
     boot::boot(backend, session, BootRequest { origin, phase, policy, audit, agent_program }).await

@@ -101,7 +101,9 @@ impl WarmPool {
 
     /// Ends the warm sandboxes that have this layer, and starts no more of them.
     pub(super) fn forget(&self, layer: Digest) {
-        self.groups().retain(|group| !group.key.spec.layers.contains(&layer));
+        let has_layer =
+            |spec: &SandboxSpec| spec.layers.contains(&layer) || spec.agent_layer == Some(layer);
+        self.groups().retain(|group| !has_layer(&group.key.spec));
     }
 
     pub(super) async fn refill(&self, config: &Sandboxes) -> Infallible {
@@ -138,7 +140,7 @@ impl WarmPool {
 /// Downloading a layer needs a lease, and a warm sandbox has none.
 async fn start_from_cache(config: &Sandboxes, spec: &SandboxSpec) -> Result<FreshSandbox> {
     let mut layers = Vec::new();
-    for digest in &spec.layers {
+    for digest in spec.layers.iter().chain(&spec.agent_layer) {
         let missing = |_| {
             future::ready(Err(RunnerError::new(format!(
                 "the layer {digest} is no longer on this host"

@@ -40,6 +40,9 @@ pub(super) fn mount_tools(tools: &Tools, dir: &Path) -> Result<()> {
     mount::mount_remount(dir, flags | MountFlags::RDONLY, "").step(STEP)
 }
 
+/// The folder, in a sandbox's own, where its installed agent is mounted.
+pub(super) const AGENT_MOUNT: &str = "agent";
+
 /// Without a loop device, a disk up to this size is a tmpfs, whose limit is exact.
 const MAX_DISK_IN_MEMORY: u64 = 1 << 30;
 
@@ -92,6 +95,14 @@ impl Rootfs {
         if let Some(program) = &spec.agent_program {
             bind_file(program, &tools.join("agent"))
                 .step(format_args!("mount {}", program.display()))?;
+        }
+        if let Some(digest) = spec.agent_layer {
+            // Every user may read its files, so it needs no copy for this sandbox's ids.
+            let target = dir.join(AGENT_MOUNT);
+            fs::create_dir(&target)
+                .and_then(|()| bind_file(&config.layers.join(digest.hex()), &target))
+                .step("mount the agent")?;
+            mounts.insert(0, MountGuard(target));
         }
         Ok((Self { overlay, _mounts: mounts }, disk))
     }

@@ -1,7 +1,9 @@
 //! Builds a container's OCI runtime configuration (`config.json`).
 
+use berth_protocol::agent::AGENT_DIR;
 use serde_json::{Value, json};
 
+use super::rootfs::AGENT_MOUNT;
 use super::{proc_view, seccomp};
 use crate::cgroups::Cgroups;
 use crate::guest::SCRATCH_DIR;
@@ -39,6 +41,7 @@ pub(super) struct SpecInput<'a> {
     pub(super) max_allocation: Option<u64>,
     /// See [`proc_view::ProcView::files`].
     pub(super) view_files: Vec<(&'static str, &'static str)>,
+    pub(super) has_agent_layer: bool,
 }
 
 pub(super) fn build(input: &SpecInput) -> Value {
@@ -110,6 +113,9 @@ fn mounts(input: &SpecInput) -> Vec<Value> {
         filesystem(SCRATCH_DIR, "tmpfs", "nosuid,nodev,mode=755,size=65536k,nr_inodes=16k"),
         mount(TOOLS_DIR, "bind", &format!("{PUBLIC_PATH}/tools"), "rbind"),
     ];
+    if input.has_agent_layer {
+        mounts.push(mount(AGENT_DIR, "bind", &format!("{PUBLIC_PATH}/{AGENT_MOUNT}"), "rbind"));
+    }
     for (name, path) in &input.view_files {
         let source = format!("{PUBLIC_PATH}/{}/{name}", proc_view::DIR);
         mounts.push(mount(path, "bind", &source, "bind,ro"));
@@ -141,6 +147,7 @@ mod tests {
             id_map: &[[0, 40960, 2047], [65534, 43007, 1]],
             max_allocation: None,
             view_files: vec![("meminfo", "/proc/meminfo")],
+            has_agent_layer: false,
         })
     }
 

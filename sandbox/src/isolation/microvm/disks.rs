@@ -157,7 +157,8 @@ pub(super) fn prepare(
 ) -> Result<(BootRequest, File, Vec<MountGuard>)> {
     const STEP: &str = "lay out the virtual machine's disks";
     let tools = config.tools_dir();
-    let layers = spec.layer_dirs(&config.layers);
+    let mut layers = spec.layer_dirs(&config.layers);
+    layers.extend(spec.agent_layer.map(|digest| config.layers.join(digest.hex())));
     if layers.len() > MAX_LAYERS {
         return Err(SandboxError::new(format!(
             "the image and the checkpoint have more than the limit of {MAX_LAYERS} layers"
@@ -175,7 +176,12 @@ pub(super) fn prepare(
         .step(STEP)?;
     let unpacked_bytes: u64 = packed.iter().flatten().map(|packed| packed.unpacked_bytes).sum();
     let packed = packed.into_iter().map(|packed| packed.map(|packed| packed.layer)).collect();
-    let boot = BootRequest { layers: packed, has_agent: agent.is_some(), limits: spec.limits };
+    let boot = BootRequest {
+        layers: packed,
+        has_agent: agent.is_some(),
+        has_agent_layer: spec.agent_layer.is_some(),
+        limits: spec.limits,
+    };
 
     // These are bind mounts, because the kernel's folder may be on another filesystem, which a hard
     // link cannot reach.

@@ -8,6 +8,7 @@ use std::path::PathBuf;
 use std::process::Command;
 use std::time::Duration;
 
+use berth_protocol::agent::AGENT_DIR;
 use berth_protocol::image::Layer;
 use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::mount::{self, MountFlags};
@@ -19,7 +20,7 @@ use crate::checkpoint::{CheckpointRequest, Part};
 use crate::error::{Result, SandboxError, Step};
 use crate::guest::{self, GuestMode, SCRATCH_DIR};
 use crate::layer::{self, Manifest, Overlay, Ownership, UnpackTarget};
-use crate::mounts::{mount_overlay, unshare_mounts};
+use crate::mounts::{bind_file, mount_overlay, unshare_mounts};
 use crate::pause::Paused;
 use crate::syscalls::unshare;
 use crate::tools::TOOLS_DIR;
@@ -129,7 +130,13 @@ fn mount_root(boot: &BootRequest) -> Result<Overlay> {
     fs::create_dir(ROOT).step("make the root's folder")?;
     let layers =
         (FIRST_LAYER..).zip(&boot.layers).map(|(number, packed)| open_layer(number, *packed));
-    mount_overlay(&layers.collect::<Result<Vec<_>>>()?, DISK.as_ref(), ROOT.as_ref(), Ownership::Vm)
+    let mut layers = layers.collect::<Result<Vec<_>>>()?;
+    if let Some(agent) = layers.pop_if(|_| boot.has_agent_layer) {
+        fs::create_dir(AGENT_DIR)
+            .and_then(|()| bind_file(&agent, AGENT_DIR.as_ref()))
+            .step("mount the agent")?;
+    }
+    mount_overlay(&layers, DISK.as_ref(), ROOT.as_ref(), Ownership::Vm)
 }
 
 /// Mounts or unpacks the layer in a partition, and returns the folder with its files.
@@ -189,6 +196,9 @@ pub(super) fn run_guest() -> Result<u8> {
         mount_at(kind, &format!("{ROOT}{target}"), kind, MountFlags::NOSUID, options)
     };
     bind(TOOLS_DIR, TOOLS_DIR).and_then(|()| bind("/dev", "/dev"))?;
+    if fs::exists(AGENT_DIR).step(STEP)? {
+        bind(AGENT_DIR, AGENT_DIR)?;
+    }
     mount_fs("proc", "/proc", c"")?;
     mount_fs("sysfs", "/sys", c"")?;
     mount_fs("cgroup2", "/sys/fs/cgroup", c"")?;

@@ -9,6 +9,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
 use berth_protocol::Digest;
+use berth_protocol::agent::AGENT_DIR;
 use berth_protocol::pod::{INTERNAL_DIR, STORED_DIRS};
 use berth_protocol::variables::Variables;
 use berth_tree::TempTree;
@@ -130,6 +131,13 @@ impl Supervisor {
         let _guard = self.sandbox_lock.lock().expect("no panic holds this lock");
         for dir in STORED_DIRS.into_iter().chain([SCRATCH_DIR]) {
             berth_tree::empty(dir).step(format_args!("empty {dir}"))?;
+        }
+        if fs::symlink_metadata(AGENT_DIR).is_ok() {
+            berth_tree::remove(AGENT_DIR).step(format_args!("remove {AGENT_DIR}"))?;
+        }
+        if let Some(digest) = spec.agent_layer {
+            std::os::unix::fs::symlink(super::agent_dir(digest), AGENT_DIR)
+                .step(format_args!("make {AGENT_DIR}"))?;
         }
         for digest in &spec.layers {
             let packed = self.layers().get(digest).cloned().ok_or(SandboxError::new(format!(

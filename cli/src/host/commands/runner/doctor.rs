@@ -51,12 +51,8 @@ pub(super) async fn run_checks(flags: Flags, context: &Context) -> Result<ExitCo
         check("git", Status::Failed, settings.check_git());
         check("base-dir", Status::Failed, check_writable(&settings.base_dir));
     }
-    let claude = berth_runner::find_claude(flags.claude.claude_bin.as_deref(), !is_process);
-    check(
-        "claude",
-        Status::Warning,
-        claude.map(|path| path.display().to_string()).map_err(Into::into),
-    );
+    let named = flags.claude.claude_bin.as_deref();
+    check("claude", Status::Warning, crate::host::process::describe_claude(named, !is_process));
     check(
         "config",
         Status::Failed,
