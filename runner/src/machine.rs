@@ -1,6 +1,7 @@
 //! Where a session's commands run. The back end supplies the [`Instance`] behind it.
 
 mod checkouts;
+mod docker;
 mod services;
 mod variables;
 

@@ -6,6 +6,8 @@
 //! cgroup in v2. The supervisor's cgroup is chosen so that containers land below the prefix in
 //! both.
 
+mod delegation;
+
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::time::Duration;

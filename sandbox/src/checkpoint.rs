@@ -170,6 +170,11 @@ fn expose_later_writes(paused: &Paused, parts: &[Part], scans: &mut [Scan]) -> R
             }
         }
     }
+    // A Docker container maps a file by a path of its own, so only the name tells which it may be.
+    if parts.iter().any(|part| part.overlay.is_nested) && !mapped.is_empty() {
+        let names = mapped.iter().filter_map(|path| path.file_name()).collect();
+        scans.iter_mut().for_each(|scan| scan.invalidate_names(&names));
+    }
 
     // File times advance in clock ticks, so a write in the same tick as the last one would go
     // unseen.

@@ -48,6 +48,8 @@ pub struct SandboxSpec {
     pub layers: Vec<Digest>,
     /// The engine lowers these to what the host has. See [`Engine::fit`].
     pub limits: Limits,
+    /// Whether Docker can run in it. A container then gets more capabilities and system calls.
+    pub docker: bool,
     /// A program of the host, which is mounted read-only at [`crate::AGENT_PROGRAM`].
     pub agent_program: Option<PathBuf>,
     /// An installed agent, which is mounted read-only at [`berth_protocol::agent::AGENT_DIR`]. It
@@ -231,6 +233,7 @@ mod tests {
         let spec = SandboxSpec {
             layers: vec![one, two, one],
             limits: Limits::EXAMPLE,
+            docker: false,
             agent_program: None,
             agent_layer: None,
             user: String::new(),

@@ -1,7 +1,7 @@
 //! Builds a sandbox's network: one link to a private namespace that has no route out, in which the
 //! proxy listens.
 
-mod netlink;
+pub(crate) mod netlink;
 
 use std::fs::File;
 use std::io;

@@ -34,6 +34,21 @@ pub(crate) const ARGUMENT: &str = "__guest";
 /// Every certificate that the sandbox trusts, the proxy's included.
 pub const TRUST_BUNDLE: &str = "/etc/ssl/certs/ca-certificates.crt";
 
+/// Each tool that keeps a trust store of its own is pointed at the system's.
+pub const TRUST_VARIABLES: [&str; 11] = [
+    "SSL_CERT_FILE",
+    "AWS_CA_BUNDLE",
+    "CARGO_HTTP_CAINFO",
+    "CURL_CA_BUNDLE",
+    "DENO_CERT",
+    "GIT_SSL_CAINFO",
+    "GRPC_DEFAULT_SSL_ROOTS_FILE_PATH",
+    "NIX_SSL_CERT_FILE",
+    "NODE_EXTRA_CA_CERTS",
+    "PIP_CERT",
+    "REQUESTS_CA_BUNDLE",
+];
+
 /// The same certificates for the JVM, as they were when the sandbox started.
 pub const JAVA_TRUST_STORE: &str = "/run/berth/trust.jks";
 

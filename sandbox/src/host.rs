@@ -56,7 +56,13 @@ impl Root {
             let opened = fs::create_dir_all(&self.path).and_then(|()| File::open(&self.path));
             opened.map(OwnedFd::from).step(format_args!("open {}", self.path.display()))
         };
-        Ok(Overlay { upper: open()?, merged: open()?, index: None, ownership: Ownership::Plain })
+        Ok(Overlay {
+            upper: open()?,
+            merged: open()?,
+            index: None,
+            ownership: Ownership::Plain,
+            is_nested: false,
+        })
     }
 
     pub(crate) fn part<'a>(&'a self, overlay: &'a Overlay, manifest: &'a mut Manifest) -> Part<'a> {

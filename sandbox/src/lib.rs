@@ -18,6 +18,7 @@ mod cgroups;
 mod channel;
 mod checkpoint;
 mod disk;
+mod docker;
 mod engine;
 mod error;
 mod gateway;
@@ -45,13 +46,14 @@ use std::process::ExitCode;
 pub use cgroups::delegating_command;
 pub use checkpoint::PendingCheckpoint;
 pub use disk::Space;
+pub use docker::{START_DOCKER, check_docker};
 pub use engine::{Enforcement, Engine, EngineConfig, PinnedLayer, SandboxSpec};
 pub use error::SandboxError;
 pub use gateway::Gateway;
 use guest::GuestMode;
 pub use guest::{
     ChangeQuery, Command, DECLARED_PORTS, Guest, JAVA_TRUST_STORE, Output, Preparation, Preparer,
-    Process, SCRATCH_DIR, TRUST_BUNDLE, User,
+    Process, SCRATCH_DIR, TRUST_BUNDLE, TRUST_VARIABLES, User,
 };
 pub use host::launcher::LauncherSocket;
 pub use host::{HostSession, Root};
@@ -75,7 +77,9 @@ pub fn run_helper() -> Option<ExitCode> {
         guest::ARGUMENT => guest::serve(GuestMode::Sandbox),
         host::ARGUMENT => guest::serve(GuestMode::Host),
         sftp::ARGUMENT => sftp::serve(),
-        other => isolation::run_helper(other).or_else(host::launcher::serve)?,
+        other => isolation::run_helper(other)
+            .or_else(|| docker::run_helper(other))
+            .or_else(host::launcher::serve)?,
     };
     Some(match result {
         Ok(status) => ExitCode::from(status),

@@ -102,5 +102,5 @@ pub(crate) fn mount_overlay(
     let index = matches!(ownership, Ownership::Shifted { .. } | Ownership::Vm)
         .then(|| open(&work.join("index")).ok())
         .flatten();
-    Ok(Overlay { upper: open(&upper)?, merged: open(target)?, index, ownership })
+    Ok(Overlay { upper: open(&upper)?, merged: open(target)?, index, ownership, is_nested: false })
 }

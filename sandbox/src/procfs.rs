@@ -32,9 +32,10 @@ fn stat_field(task: PathBuf, index: usize) -> Option<String> {
         .map(str::to_owned)
 }
 
-/// The processes in the pid namespace of `init`. None are left once `init` has exited.
+/// The processes in the user namespace of a container's `init`. Docker gives its containers other
+/// pid namespaces, but no sandbox can create a user namespace.
 pub(crate) fn in_namespace_of(init: Pid) -> Vec<Pid> {
-    let namespace = |process| fs::read_link(proc_dir(process).join("ns/pid")).ok();
+    let namespace = |process| fs::read_link(proc_dir(process).join("ns/user")).ok();
     namespace(init).map_or(Vec::new(), |wanted| {
         all_pids().filter(|other| namespace(*other).as_ref() == Some(&wanted)).collect()
     })

@@ -305,6 +305,8 @@ error_codes! {
     SetupScriptFailed = "setup_script_failed",
     /// The setup script's result could not be saved as a snapshot.
     SnapshotFailed = "snapshot_failed",
+    /// Docker could not be installed, or did not start.
+    DockerFailed = "docker_failed",
     /// The environment's start script failed or timed out.
     StartScriptFailed = "start_script_failed",
     /// The session's last checkpoint could not be restored.

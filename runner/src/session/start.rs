@@ -180,7 +180,9 @@ impl Start<'_> {
     /// Returns whether a script may write in the checkouts while the agent starts.
     async fn prepare_workspace(&self, machine: &Machine, steps: &Steps<'_>) -> Result<bool> {
         let session = self.session;
-        let adopted = checkout::adopt(session, machine, steps, &machine.paths.directories).await;
+        let adopt = checkout::adopt(session, machine, steps, &machine.paths.directories);
+        let (adopted, docker) = tokio::join!(adopt, machine.start_docker(session));
+        self.warn_if_resuming(docker).await?;
         self.warn_if_resuming(adopted).await?;
         if session.plan.agent == AgentKind::Claude {
             settings_guard::check(session, machine).await?;

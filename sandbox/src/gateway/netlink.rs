@@ -10,15 +10,15 @@ const HEADER_BYTES: usize = 16;
 
 /// A list of attributes, which may nest.
 #[derive(Default)]
-pub(super) struct Attributes(Vec<u8>);
+pub(crate) struct Attributes(Vec<u8>);
 
 impl Attributes {
     /// A list that follows a fixed header.
-    pub(super) fn after(header: &[u8]) -> Self {
+    pub(crate) fn after(header: &[u8]) -> Self {
         Self(header.to_vec())
     }
 
-    pub(super) fn bytes(mut self, kind: u16, value: &[u8]) -> Self {
+    pub(crate) fn bytes(mut self, kind: u16, value: &[u8]) -> Self {
         self.0.extend((4 + value.len() as u16).to_ne_bytes());
         self.0.extend(kind.to_ne_bytes());
         self.0.extend(value);
@@ -26,31 +26,31 @@ impl Attributes {
         self
     }
 
-    pub(super) fn text(self, kind: u16, value: &str) -> Self {
+    pub(crate) fn text(self, kind: u16, value: &str) -> Self {
         self.bytes(kind, &[value.as_bytes(), &[0]].concat())
     }
 
-    pub(super) fn nest(self, kind: u16, inner: Self) -> Self {
+    pub(crate) fn nest(self, kind: u16, inner: Self) -> Self {
         self.bytes(kind | libc::NLA_F_NESTED as u16, &inner.0)
     }
 }
 
 /// Messages that are sent together.
 #[derive(Default)]
-pub(super) struct Batch {
+pub(crate) struct Batch {
     bytes: Vec<u8>,
     acks: usize,
 }
 
 impl Batch {
     /// A request that creates something, or changes it if it is there.
-    pub(super) fn request(mut self, kind: u16, body: Attributes) -> Self {
+    pub(crate) fn request(mut self, kind: u16, body: Attributes) -> Self {
         self.acks += 1;
         self.push(kind, libc::NLM_F_CREATE | libc::NLM_F_ACK, body)
     }
 
     /// A message that gets no acknowledgement.
-    pub(super) fn marker(self, kind: u16, body: Attributes) -> Self {
+    pub(crate) fn marker(self, kind: u16, body: Attributes) -> Self {
         self.push(kind, 0, body)
     }
 
@@ -65,7 +65,7 @@ impl Batch {
 
     /// Applies the batch to the calling thread's network namespace, and returns the socket that it
     /// used.
-    pub(super) fn apply(self, protocol: Option<Protocol>) -> io::Result<OwnedFd> {
+    pub(crate) fn apply(self, protocol: Option<Protocol>) -> io::Result<OwnedFd> {
         let socket = rustix::net::socket_with(
             AddressFamily::NETLINK,
             SocketType::RAW,

@@ -344,9 +344,12 @@ impl Server {
 }
 
 fn terminate(pids: &[Pid]) {
+    // Docker stops its own containers, and needs its other processes for that.
+    let docker = pids.iter().filter(|pid| procfs::name(**pid) == crate::docker::DAEMON_NAME);
+    let spared: Vec<_> = docker.flat_map(|pid| procfs::descendants(*pid)).collect();
     // A stopped process handles SIGTERM only once it is continued.
     for signal in [Signal::TERM, Signal::CONT] {
-        for pid in pids {
+        for pid in pids.iter().filter(|pid| !spared.contains(pid)) {
             // The process may have exited since it was listed.
             let _ = rustix::process::kill_process(*pid, signal);
         }

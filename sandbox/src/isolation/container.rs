@@ -35,6 +35,7 @@ use super::{Driver, Runtime, local};
 use crate::cgroups::Cgroups;
 use crate::checkpoint::{self, CheckpointRequest, Part};
 use crate::disk::Space;
+use crate::docker::LayerFolder;
 use crate::engine::{Engine, EngineConfig};
 use crate::error::{Result, SandboxError, Step};
 use crate::gateway::GatewayNamespace;
@@ -102,6 +103,8 @@ impl Runtime for ContainerRuntime {
         let ids = id_ranges::claim(config, &spec.user)?;
         unshare_mounts()?;
         let (rootfs, mut disk) = Rootfs::mount(self, config, dir, spec, ids.range.ownership)?;
+        let for_docker = || LayerFolder::create(&dir.join(rootfs::DISK), ids.range.ownership);
+        let mut docker = spec.docker.then(for_docker).transpose()?;
         let view = ProcView::create(dir, &spec.limits)?;
         let mut container = Container { cgroups, id: cgroups.container_id(number), init: None };
         let oci_spec = spec::build(&SpecInput {
@@ -112,6 +115,7 @@ impl Runtime for ContainerRuntime {
             max_allocation: disk.max_allocation(),
             view_files: view.files().collect(),
             has_agent_layer: spec.agent_layer.is_some(),
+            has_docker: spec.docker,
         });
         fs::write(dir.join("config.json"), oci_spec.to_string())
             .step("write the container's configuration")?;
@@ -123,6 +127,9 @@ impl Runtime for ContainerRuntime {
         let init = container.wait_until_started(runtime, dir);
         drop(bundle);
         let init = init?;
+        if spec.docker {
+            cgroups.delegate(&container.id, ids.range.ownership.root())?;
+        }
         view.pin(init)?;
         if !cgroups.has("cpu") {
             // This fails only if berth's own priority is lower still.
@@ -162,8 +169,9 @@ impl Runtime for ContainerRuntime {
         let take_checkpoint = |request: CheckpointRequest, out: &File| {
             let _guard = lock(&checkpoint_lock);
             let pause = || Paused::container(init, freezer.clone());
-            let layer =
-                request.execute(&mut [Part::whole(&rootfs.overlay, &mut manifest)], pause, out)?;
+            let mut parts = vec![Part::whole(&rootfs.overlay, &mut manifest)];
+            parts.extend(docker.as_mut().map(LayerFolder::part));
+            let layer = request.execute(&mut parts, pause, out)?;
             was_saved.fetch_or(!matches!(request, CheckpointRequest::Mark), Ordering::Relaxed);
             check_writes().map(|()| layer)
         };

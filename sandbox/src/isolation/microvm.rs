@@ -73,6 +73,7 @@ struct BootRequest {
     has_agent: bool,
     /// Whether the last of `layers` is an installed agent, and no part of the root filesystem.
     has_agent_layer: bool,
+    has_docker: bool,
     limits: Limits,
 }
 

@@ -21,7 +21,7 @@ pub(super) enum Change {
 pub(crate) struct Changes<'a> {
     pub(super) overlay: &'a Overlay,
     before: &'a Scan,
-    after: &'a Scan,
+    pub(super) after: &'a Scan,
     /// The changed files that have several names. A hard link works only within one layer, so each
     /// goes into the layer with all of its names. A file that only happens to have the same
     /// version is stored once more, which does no harm.

@@ -27,6 +27,9 @@ pub(crate) struct Overlay {
     /// an index.
     pub(crate) index: Option<OwnedFd>,
     pub(crate) ownership: Ownership,
+    /// Whether this is a plain folder, whose subfolders have the layers of overlays that the sandbox
+    /// mounts. Their marks are stored as a list. See [`super::marks`].
+    pub(crate) is_nested: bool,
 }
 
 /// What the next checkpoint is compared with. The default is an empty layer.
@@ -76,7 +79,14 @@ pub(super) struct Entry {
     name_length: u16,
 }
 
+/// The version of a whiteout. Other absent entries have 0.
+const WHITEOUT_VERSION: Version = 1;
+
 impl Entry {
+    pub(super) fn is_whiteout(&self) -> bool {
+        self.kind == Kind::Absent && self.version == WHITEOUT_VERSION
+    }
+
     pub(super) fn is_same_as(&self, other: &Self) -> bool {
         (self.version, self.inode, self.kind) == (other.version, other.inode, other.kind)
     }
@@ -153,6 +163,24 @@ impl Scan {
             }
             current = entries[found].dir as usize;
         }
+    }
+
+    /// Makes the next comparison treat every file with one of these names as changed.
+    pub(crate) fn invalidate_names(&mut self, wanted: &HashSet<&OsStr>) {
+        for Dir { names, entries, .. } in &mut self.dirs {
+            for entry in entries.iter_mut().filter(|entry| entry.kind != Kind::Dir) {
+                if wanted.contains(name_in(names, entry)) {
+                    entry.inode = u64::MAX;
+                }
+            }
+        }
+    }
+
+    /// The folder with this name in the root.
+    pub(super) fn top_dir(&self, name: &OsStr) -> Option<&Dir> {
+        let root = self.dirs.first()?;
+        let found = root.entries.binary_search_by(|entry| root.name(entry).cmp(name)).ok()?;
+        self.dir(&root.entries[found])
     }
 
     fn read(overlay: &Overlay, root: &OwnedFd, has_marks: bool) -> io::Result<Self> {
@@ -264,7 +292,8 @@ impl Scan {
                 _ => Kind::File,
             };
             (entry.version, entry.inode) = if entry.kind == Kind::Absent {
-                (0, 0)
+                let is_device = FileType::from_raw_mode(stat.st_mode) == FileType::CharacterDevice;
+                (if is_device && stat.st_rdev == 0 { WHITEOUT_VERSION } else { 0 }, 0)
             } else {
                 (self.version(&stat), stat.st_ino)
             };
@@ -309,7 +338,10 @@ impl Overlay {
             return Ok(None);
         }
         let mut value = [0; 4096];
-        match fs::fgetxattr(dir, self.ownership.overlay_xattr(name), &mut value[..]) {
+        // An overlay that a container mounts cannot use `trusted.` attributes.
+        let is_unprivileged = self.is_nested && self.ownership != Ownership::Vm;
+        let owner = if is_unprivileged { Ownership::Namespaced } else { self.ownership };
+        match fs::fgetxattr(dir, owner.overlay_xattr(name), &mut value[..]) {
             Err(Errno::NODATA) => Ok(None),
             length => Ok(Some(value[..length?].to_vec())),
         }

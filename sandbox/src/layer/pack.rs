@@ -16,6 +16,7 @@ use tar::{Builder, EntryType, Header};
 use super::attributes::Attributes;
 use super::changes::{Change, Changes};
 use super::manifest::{Overlay, Scan};
+use super::marks::{self, MARKS_FILE};
 use super::sparse::{self, Extent, ExtentReader};
 use super::xattrs::{View, Xattr};
 use super::{DEPTH, LINK_NUMBER, LITERAL, MAX_PATH, OPAQUE, Ownership, ROOT_MARK, WHITEOUT};
@@ -55,11 +56,12 @@ pub(crate) fn pack_changes(parts: &[(&Path, Changes)], out: &File) -> Result<(La
     let layer = pack(out, |tar| {
         for (prefix, changes) in parts {
             let ownership = changes.overlay.ownership;
-            let mut packer = Packer::new(prefix, ownership, View::Mounted, tar);
+            let view = if changes.overlay.is_nested { View::Nested } else { View::Mounted };
+            let mut packer = Packer::new(prefix, ownership, view, tar);
             packer.is_in_memory =
                 ownership != Ownership::Plain && changes.overlay.is_in_memory()?;
             packer
-                .add_changes(changes, ownership != Ownership::Plain)
+                .add_changes(changes, ownership != Ownership::Plain && view == View::Mounted)
                 .step("pack the session's files")?;
             is_empty &= packer.is_empty;
         }
@@ -72,7 +74,8 @@ pub(crate) fn pack_changes(parts: &[(&Path, Changes)], out: &File) -> Result<(La
 pub(crate) fn repack(dir: &Path, ownership: Ownership, out: &File) -> Result<Layer> {
     const STEP: &str = "pack the unpacked layers";
     let open = || File::open(dir).map(OwnedFd::from).step(STEP);
-    let tree = Overlay { upper: open()?, merged: open()?, index: None, ownership };
+    let tree =
+        Overlay { upper: open()?, merged: open()?, index: None, ownership, is_nested: false };
     let has_root = tree.mark(tree.upper.as_fd(), ROOT_MARK).step(STEP)?.is_some();
     let (nothing, all) = (Scan::default(), Scan::of(&tree)?);
     let changes = Changes::between(&nothing, &all, &tree)?;
@@ -137,8 +140,25 @@ impl<'a, 'out> Packer<'a, 'out> {
             while cursor.depth() > depth {
                 cursor.leave()?;
             }
-            self.add_change(&mut cursor, name, change).map_err(|error| cursor.error_at(name, error))
+            self.add_change(&mut cursor, name, change)
+                .map_err(|error| cursor.error_at(name, error))?;
+            // A folder is visited whenever anything below it has changed.
+            if changes.overlay.is_nested
+                && depth == 0
+                && cursor.depth() == 1
+                && let Some(dir) = changes.after.top_dir(name)
+            {
+                self.add_marks(&cursor, &marks::encode(changes.after, dir))?;
+            }
+            Ok(())
         })
+    }
+
+    fn add_marks(&mut self, cursor: &Cursor, list: &[u8]) -> io::Result<()> {
+        let mut header = empty_header(EntryType::Regular);
+        header.set_mode(0o600);
+        header.set_size(list.len() as u64);
+        self.append(header, cursor, MARKS_FILE.as_bytes(), Vec::new(), list)
     }
 
     fn add_change(&mut self, cursor: &mut Cursor, name: &OsStr, change: Change) -> io::Result<()> {

@@ -173,7 +173,13 @@ fn a_large_layer_frees_its_disk_as_it_is_read() {
 fn a_file_that_only_memory_can_hold_is_refused_by_name() {
     let dir = TempDir::new_in("/dev/shm").unwrap();
     let open = || File::open(dir.path()).unwrap().into();
-    let overlay = Overlay { upper: open(), merged: open(), index: None, ownership: current_user() };
+    let overlay = Overlay {
+        upper: open(),
+        merged: open(),
+        index: None,
+        ownership: current_user(),
+        is_nested: false,
+    };
     let pack = |size| {
         File::create(dir.path().join("huge")).unwrap().set_len(size).unwrap();
         let (before, now) = (Scan::default(), Scan::of(&overlay)?);

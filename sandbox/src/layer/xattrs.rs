@@ -40,6 +40,8 @@ pub(super) enum View {
     Mounted,
     /// As an unpacked layer, with the overlay's own attributes.
     Unpacked,
+    /// As a layer of an overlay inside the sandbox, whose own attributes are left out.
+    Nested,
 }
 
 fn is_acl(name: &[u8]) -> bool {
@@ -65,6 +67,12 @@ fn names(path: &Path, ownership: Ownership, view: View) -> io::Result<Vec<(Vec<u
         listed => listed?,
     };
     let pair = |on_disk: Vec<u8>| {
+        let is_overlays = |prefix: &str| on_disk.starts_with(prefix.as_bytes());
+        if view == View::Nested
+            && ["user.overlay.", "trusted.overlay."].into_iter().any(is_overlays)
+        {
+            return None;
+        }
         let name = match reserved_part(&on_disk, ownership).filter(|_| view == View::Unpacked) {
             Some(rest) => {
                 [ownership.overlay_xattr("").as_bytes(), rest.strip_prefix(ESCAPE)?].concat()

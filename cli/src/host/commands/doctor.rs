@@ -123,21 +123,34 @@ impl Doctor {
             let limits =
                 Limits { cpus: 1.0, memory_bytes: 256 << 20, processes: 64, disk_bytes: None };
             let layers = image.layers.iter().map(|packed| packed.layer.digest).collect();
-            let (sandbox, _gateway) = engine
-                .start(SandboxSpec {
-                    layers,
-                    limits,
-                    agent_program: None,
-                    agent_layer: None,
-                    user: String::new(),
-                })
-                .await?;
+            let spec = SandboxSpec {
+                layers,
+                limits,
+                docker: false,
+                agent_program: None,
+                agent_layer: None,
+                user: String::new(),
+            };
+            let (sandbox, _gateway) = engine.start(spec.clone()).await?;
             sandbox.guest().read("/proc/version", 1).await?;
+            // A VM's kernel is not the host's.
+            if self.isolation == Isolation::Container {
+                checks.push(Check::new("docker", Status::Warning, try_docker(&engine, spec).await));
+            }
             sandbox.stop().await
         };
         start.await.and(engine.clear_layers().await)?;
         Ok(format!("a {} started, with its network gateway", self.isolation))
     }
+}
+
+async fn try_docker(engine: &Engine, spec: SandboxSpec) -> Result<String> {
+    let check = async {
+        let (sandbox, _gateway) = engine.start(SandboxSpec { docker: true, ..spec }).await?;
+        let checked = berth_sandbox::check_docker(sandbox.guest()).await;
+        sandbox.stop().await.and(checked)
+    };
+    check.await.map_err(|error| anyhow!("environments with --docker cannot start: {error}"))
 }
 
 /// Prints the checks, and returns a failure status if any has failed.

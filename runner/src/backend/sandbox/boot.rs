@@ -8,7 +8,9 @@ use berth_protocol::image::Layer;
 use berth_protocol::lease::{Checkpoint, Plan};
 use berth_protocol::variables::{self, Variables};
 use berth_proxy::{Phase, Proxy};
-use berth_sandbox::{JAVA_TRUST_STORE, PackedLayer, SCRATCH_DIR, SandboxSpec, TRUST_BUNDLE};
+use berth_sandbox::{
+    JAVA_TRUST_STORE, PackedLayer, SCRATCH_DIR, SandboxSpec, TRUST_BUNDLE, TRUST_VARIABLES,
+};
 use tokio::sync::{mpsc, watch};
 
 use super::instance::SandboxInstance;
@@ -19,21 +21,6 @@ use crate::agent_program::{AgentProgram, argv_in_sandbox};
 use crate::error::{Result, RunnerError};
 use crate::machine::{CONFIG_DIR, Machine, ModelRoute, Paths, Settings, WORKSPACE_DIR};
 use crate::session::Session;
-
-/// Each tool that keeps a trust store of its own is pointed at the system's.
-const TRUST_VARIABLES: [&str; 11] = [
-    "SSL_CERT_FILE",
-    "AWS_CA_BUNDLE",
-    "CARGO_HTTP_CAINFO",
-    "CURL_CA_BUNDLE",
-    "DENO_CERT",
-    "GIT_SSL_CAINFO",
-    "GRPC_DEFAULT_SSL_ROOTS_FILE_PATH",
-    "NIX_SSL_CERT_FILE",
-    "NODE_EXTRA_CA_CERTS",
-    "PIP_CERT",
-    "REQUESTS_CA_BUNDLE",
-];
 
 pub(super) struct BootRequest {
     pub(super) origin: Checkpoint,
@@ -142,6 +129,7 @@ async fn start_sandbox(
     let spec = SandboxSpec {
         layers: layers.iter().map(|layer| layer.digest).collect(),
         limits: limits::requested(plan),
+        docker: plan.environment.docker,
         user: backend.engine().user_key(&plan.author_email),
         agent_program,
         agent_layer,

@@ -37,7 +37,7 @@ pub(super) async fn start(
 ) -> Result<Machine> {
     let (client, lease, plan) = (session.client(), session.lease(), session.plan);
     let has_repositories = !plan.directories().is_empty();
-    let has_script = plan.environment.setup_script.is_some();
+    let has_script = has_setup(session);
     let boot_from = |snapshot| {
         let origin = Checkpoint { image: image.clone(), snapshot, layers: Vec::new() };
         boot_for_agent(backend, session, origin, agent_program.clone())
@@ -110,7 +110,7 @@ pub(super) async fn resume(
     }
     let machine = boot_for_agent(backend, session, checkpoint, agent_program).await?;
     steps.end(cached_or_skipped(!session.plan.directories().is_empty())).await;
-    steps.end(cached_or_skipped(session.plan.environment.setup_script.is_some())).await;
+    steps.end(cached_or_skipped(has_setup(session))).await;
     Ok(machine)
 }
 
@@ -122,9 +122,17 @@ pub(super) async fn resume_failed_setup(
     steps: &mut Steps<'_>,
 ) -> Result<Machine> {
     let booted = boot_in_phase(backend, session, left, Phase::Setup, None).await?;
+    if let Err(error) = booted.machine.start_docker(session).await {
+        session.reporter.notice(format!("Warning: {error}")).await;
+    }
     steps.end(StepStatus::Skipped).await;
     steps.end(StepStatus::Skipped).await;
     Ok(booted.machine)
+}
+
+/// Whether the setup step has work to do.
+fn has_setup(session: &Session<'_>) -> bool {
+    session.plan.environment.setup_script.is_some() || session.plan.environment.docker
 }
 
 fn cached_or_skipped(has_work: bool) -> StepStatus {
@@ -173,10 +181,12 @@ async fn build(
     let machine = &booted.machine;
     let git = GitHelper { session, machine };
     let key_files = checkout::clone(session, machine, steps).await?;
+    if has_setup(session) && !session.plan.directories().is_empty() {
+        steps.end(StepStatus::Done).await;
+    }
+    machine.install_docker(session, steps).await?;
     if let Some(script) = &session.plan.environment.setup_script {
-        if !session.plan.directories().is_empty() {
-            steps.end(StepStatus::Done).await;
-        }
+        machine.start_docker(session).await?;
         git.record(Operation::BeforeScript).await?;
         if let Err(mut error) = machine.run_setup_script(script, session, steps).await {
             // Nobody waits for a prebuild, and a later start has a checkpoint of its own.

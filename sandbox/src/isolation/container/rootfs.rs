@@ -42,6 +42,8 @@ pub(super) fn mount_tools(tools: &Tools, dir: &Path) -> Result<()> {
 
 /// The folder, in a sandbox's own, where its installed agent is mounted.
 pub(super) const AGENT_MOUNT: &str = "agent";
+/// The subfolder of a container's folder that has all that the container can write.
+pub(super) const DISK: &str = "disk";
 
 /// Without a loop device, a disk up to this size is a tmpfs, whose limit is exact.
 const MAX_DISK_IN_MEMORY: u64 = 1 << 30;
@@ -80,7 +82,7 @@ impl Rootfs {
         ownership: Ownership,
     ) -> Result<(Self, DiskLimiter)> {
         let layers = lower_dirs::prepare(&runtime.id_maps, config, dir, spec, ownership)?;
-        let [writable, tools, merged] = ["disk", "tools", "rootfs"].map(|name| dir.join(name));
+        let [writable, tools, merged] = [DISK, "tools", "rootfs"].map(|name| dir.join(name));
         [&writable, &tools, &merged]
             .into_iter()
             .try_for_each(fs::create_dir)

@@ -15,6 +15,10 @@ const REFUSED: &str = "acct add_key bpf clock_adjtime clock_adjtime64 clock_sett
                        set_mempolicy setdomainname sethostname setns settimeofday swapoff swapon \
                        syslog umount umount2 unshare userfaultfd vhangup";
 
+/// What Docker needs of those.
+const DOCKER_ALLOWED: &str = "fsconfig fsmount fsopen mount mount_setattr move_mount open_tree \
+                              pivot_root setdomainname sethostname setns umount2";
+
 const NAMESPACE_FLAGS: [i32; 7] = [
     libc::CLONE_NEWNS,
     libc::CLONE_NEWCGROUP,
@@ -33,12 +37,22 @@ const NAMESPACE_FLAGS: [i32; 7] = [
 ///
 /// `fallocate` takes disk faster than a watcher can stop it, so it fails for more than
 /// `max_allocation` bytes.
-pub(super) fn profile(max_allocation: Option<u64>) -> Value {
-    let allowed: Vec<_> = ALLOWED
+///
+/// With Docker, mounts and all namespaces but user namespaces are allowed.
+pub(super) fn profile(max_allocation: Option<u64>, has_docker: bool) -> Value {
+    let mut allowed: Vec<_> = ALLOWED
         .lines()
         .filter(|line| !line.starts_with('#'))
         .flat_map(str::split_whitespace)
         .collect();
+    let mut refused: Vec<_> = REFUSED.split_whitespace().collect();
+    let mut namespaces = &NAMESPACE_FLAGS[..];
+    if has_docker {
+        allowed.extend(DOCKER_ALLOWED.split_whitespace());
+        // runc goes on without a keyring only if keyctl does not exist.
+        refused.retain(|name| !allowed.contains(name) && !["keyctl", "unshare"].contains(name));
+        namespaces = &[libc::CLONE_NEWUSER];
+    }
     let clone_flags = |mask: i32, value: i32| {
         json!([masked_argument(u8::from(cfg!(target_arch = "s390x")), mask, value)])
     };
@@ -51,15 +65,20 @@ pub(super) fn profile(max_allocation: Option<u64>) -> Value {
         // comes first.
         refuse(&["socketcall"], libc::EPERM, json!([])),
         allow(&allowed, json!([])),
-        refuse(&REFUSED.split_whitespace().collect::<Vec<_>>(), libc::EPERM, json!([])),
-        allow(&["clone"], clone_flags(NAMESPACE_FLAGS.iter().sum(), 0)),
+        refuse(&refused, libc::EPERM, json!([])),
+        allow(&["clone"], clone_flags(namespaces.iter().sum(), 0)),
         // Other address families are refused. For example, vsock would reach the hypervisor from
         // any network namespace.
         refuse(&sockets, libc::EAFNOSUPPORT, family("SCMP_CMP_GT", libc::AF_NETLINK)),
     ];
     rules.extend(
-        NAMESPACE_FLAGS.map(|flag| refuse(&["clone"], libc::EPERM, clone_flags(flag, flag))),
+        namespaces.iter().map(|&flag| refuse(&["clone"], libc::EPERM, clone_flags(flag, flag))),
     );
+    if has_docker {
+        let user_flag = |value| json!([masked_argument(0, libc::CLONE_NEWUSER, value)]);
+        rules.push(allow(&["unshare"], user_flag(0)));
+        rules.push(refuse(&["unshare"], libc::EPERM, user_flag(libc::CLONE_NEWUSER)));
+    }
     let families = [libc::AF_UNIX, libc::AF_INET, libc::AF_INET6, libc::AF_NETLINK];
     rules.extend(families.map(|allowed| allow(&sockets, family("SCMP_CMP_EQ", allowed))));
 
@@ -131,7 +150,7 @@ mod tests {
 
     #[test]
     fn privileged_calls_are_refused_and_unlisted_calls_do_not_exist() {
-        let profile = profile(None);
+        let profile = profile(None, false);
         for name in REFUSED.split_whitespace().chain(["socketcall"]) {
             assert_eq!(errno(&profile, name, [0; 4]), libc::EPERM, "{name}");
         }
@@ -141,15 +160,28 @@ mod tests {
 
     #[test]
     fn clone_creates_threads_and_no_namespaces() {
-        let profile = profile(None);
+        let profile = profile(None, false);
         let clone = |flags| errno(&profile, "clone", [flags; 4]);
         assert_eq!(clone(libc::CLONE_VM | libc::CLONE_THREAD), 0);
         assert_eq!(NAMESPACE_FLAGS.map(|flag| clone(flag | libc::SIGCHLD)), [libc::EPERM; 7]);
     }
 
     #[test]
+    fn docker_gets_mounts_and_namespaces_but_no_user_namespace() {
+        let profile = profile(None, true);
+        for name in ["clone", "unshare"] {
+            assert_eq!(errno(&profile, name, [libc::CLONE_NEWNS | libc::CLONE_NEWNET; 4]), 0);
+            assert_eq!(errno(&profile, name, [libc::CLONE_NEWUSER; 4]), libc::EPERM);
+        }
+        assert_eq!(errno(&profile, "mount", [0; 4]), 0);
+        for name in ["bpf", "io_uring_setup", "open_by_handle_at", "perf_event_open"] {
+            assert_eq!(errno(&profile, name, [0; 4]), libc::EPERM, "{name}");
+        }
+    }
+
+    #[test]
     fn sockets_are_limited_to_unix_ip_and_netlink() {
-        let profile = profile(None);
+        let profile = profile(None, false);
         let socket = |family| errno(&profile, "socket", [family, 0, 0, 0]);
         assert_eq!(
             [libc::AF_UNIX, libc::AF_INET, libc::AF_INET6, libc::AF_NETLINK].map(socket),
@@ -160,7 +192,8 @@ mod tests {
 
     #[test]
     fn fallocate_is_capped_only_for_a_watched_disk_and_can_always_punch_holes() {
-        let fallocate = |max, mode, bytes| errno(&profile(max), "fallocate", [3, mode, 0, bytes]);
+        let fallocate =
+            |max, mode, bytes| errno(&profile(max, false), "fallocate", [3, mode, 0, bytes]);
         assert_eq!(fallocate(None, 0, i32::MAX), 0);
         assert_eq!(fallocate(Some(100), 0, 100), 0);
         assert_eq!(fallocate(Some(100), 0, 101), libc::ENOSPC);

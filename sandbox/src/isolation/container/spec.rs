@@ -3,9 +3,10 @@
 use berth_protocol::agent::AGENT_DIR;
 use serde_json::{Value, json};
 
-use super::rootfs::AGENT_MOUNT;
+use super::rootfs::{AGENT_MOUNT, DISK};
 use super::{proc_view, seccomp};
 use crate::cgroups::Cgroups;
+use crate::docker;
 use crate::guest::SCRATCH_DIR;
 use crate::limits::Limits;
 use crate::mounts::PUBLIC_PATH;
@@ -19,6 +20,12 @@ use crate::tools::TOOLS_DIR;
 /// Debian's ping has NET_RAW as a file capability, and cannot start unless the sandbox has it too.
 const CAPABILITIES: &str = "AUDIT_WRITE CHOWN DAC_OVERRIDE FOWNER FSETID KILL NET_BIND_SERVICE \
                             NET_RAW SETFCAP SETGID SETPCAP SETUID SYS_CHROOT";
+
+/// Docker needs the first three: to mount, to build networks, and to reach containers that run as
+/// other users. The rest have no effect outside the sandbox, but programs in common images have them
+/// as file capabilities.
+const DOCKER_CAPABILITIES: &str =
+    "SYS_ADMIN NET_ADMIN SYS_PTRACE IPC_LOCK MKNOD SYS_NICE SYS_RESOURCE";
 
 const NAMESPACES: [&str; 7] = ["user", "mount", "pid", "network", "ipc", "uts", "cgroup"];
 
@@ -42,6 +49,7 @@ pub(super) struct SpecInput<'a> {
     /// See [`proc_view::ProcView::files`].
     pub(super) view_files: Vec<(&'static str, &'static str)>,
     pub(super) has_agent_layer: bool,
+    pub(super) has_docker: bool,
 }
 
 pub(super) fn build(input: &SpecInput) -> Value {
@@ -49,6 +57,11 @@ pub(super) fn build(input: &SpecInput) -> Value {
         .id_map
         .iter()
         .map(|[inside, host, size]| json!({"containerID": inside, "hostID": host, "size": size}))
+        .collect();
+    // Docker sets its networks' sysctls. The kernel keeps all of the host's to the host's root.
+    let read_only: Vec<_> = READ_ONLY_PATHS
+        .into_iter()
+        .filter(|path| !input.has_docker || *path != "/proc/sys")
         .collect();
     json!({
         "ociVersion": "1.0.2",
@@ -63,14 +76,16 @@ pub(super) fn build(input: &SpecInput) -> Value {
             "resources": input.cgroups.resources(input.limits),
             "sysctl": sysctls(input),
             "maskedPaths": MASKED_PATHS.split(' ').collect::<Vec<_>>(),
-            "readonlyPaths": READ_ONLY_PATHS,
-            "seccomp": seccomp::profile(input.max_allocation),
+            "readonlyPaths": read_only,
+            "seccomp": seccomp::profile(input.max_allocation, input.has_docker),
         },
     })
 }
 
 fn process(input: &SpecInput) -> Value {
-    let capabilities: Vec<_> = CAPABILITIES.split(' ').map(|name| format!("CAP_{name}")).collect();
+    let for_docker = DOCKER_CAPABILITIES.split(' ').filter(|_| input.has_docker);
+    let capabilities: Vec<_> =
+        CAPABILITIES.split(' ').chain(for_docker).map(|name| format!("CAP_{name}")).collect();
     let mut rlimits = Vec::new();
     if !input.cgroups.has("pids") {
         // Since Linux 5.14, this counts only the processes in the sandbox's user namespace.
@@ -102,19 +117,26 @@ fn mounts(input: &SpecInput) -> Vec<Value> {
     let filesystem = |destination, kind, options| mount(destination, kind, kind, options);
     let shm_bytes = input.limits.memory_bytes / 2;
     let shm_options = format!("nosuid,nodev,mode=1777,size={shm_bytes},nr_inodes=64k");
+    // With Docker, only the files of the sandbox's own networks and cgroups are its to write.
+    let sys_options =
+        if input.has_docker { "nosuid,noexec,nodev" } else { "nosuid,noexec,nodev,ro" };
     let mut mounts = vec![
         filesystem("/proc", "proc", "nosuid,noexec,nodev"),
         filesystem("/dev", "tmpfs", "nosuid,strictatime,mode=755,size=65536k,nr_inodes=16k"),
         filesystem("/dev/pts", "devpts", "nosuid,noexec,newinstance,ptmxmode=0666,mode=0620,gid=5"),
         filesystem("/dev/shm", "tmpfs", &shm_options),
         filesystem("/dev/mqueue", "mqueue", "nosuid,noexec,nodev"),
-        filesystem("/sys", "sysfs", "nosuid,noexec,nodev,ro"),
-        filesystem("/sys/fs/cgroup", "cgroup", "nosuid,noexec,nodev,ro"),
+        filesystem("/sys", "sysfs", sys_options),
+        filesystem("/sys/fs/cgroup", "cgroup", sys_options),
         filesystem(SCRATCH_DIR, "tmpfs", "nosuid,nodev,mode=755,size=65536k,nr_inodes=16k"),
         mount(TOOLS_DIR, "bind", &format!("{PUBLIC_PATH}/tools"), "rbind"),
     ];
     if input.has_agent_layer {
         mounts.push(mount(AGENT_DIR, "bind", &format!("{PUBLIC_PATH}/{AGENT_MOUNT}"), "rbind"));
+    }
+    if input.has_docker {
+        let source = format!("{PUBLIC_PATH}/{DISK}/{}", docker::LAYERS_IN_DISK);
+        mounts.push(mount(docker::LAYERS, "bind", &source, "bind"));
     }
     for (name, path) in &input.view_files {
         let source = format!("{PUBLIC_PATH}/{}/{name}", proc_view::DIR);
@@ -148,6 +170,7 @@ mod tests {
             max_allocation: None,
             view_files: vec![("meminfo", "/proc/meminfo")],
             has_agent_layer: false,
+            has_docker: false,
         })
     }
 

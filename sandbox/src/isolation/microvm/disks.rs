@@ -180,6 +180,7 @@ pub(super) fn prepare(
         layers: packed,
         has_agent: agent.is_some(),
         has_agent_layer: spec.agent_layer.is_some(),
+        has_docker: spec.docker,
         limits: spec.limits,
     };
 

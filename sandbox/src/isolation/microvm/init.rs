@@ -17,6 +17,7 @@ use rustix::thread::UnshareFlags;
 
 use super::BootRequest;
 use crate::checkpoint::{CheckpointRequest, Part};
+use crate::docker::{self, LayerFolder};
 use crate::error::{Result, SandboxError, Step};
 use crate::guest::{self, GuestMode, SCRATCH_DIR};
 use crate::layer::{self, Manifest, Overlay, Ownership, UnpackTarget};
@@ -100,9 +101,12 @@ pub(super) fn run_init() -> Result<()> {
     let boot =
         serde_json::from_str(&lines.next().unwrap_or_default()).step("read the host's request")?;
     reply(serde_json::json!(Result::<()>::Ok(())))?;
-    let started = mount_root(&boot).and_then(|overlay| Ok((overlay, start_guest(&boot)?)));
+    let for_docker = || LayerFolder::create(DISK.as_ref(), Ownership::Vm);
+    let started = mount_root(&boot).and_then(|overlay| {
+        Ok((overlay, boot.has_docker.then(for_docker).transpose()?, start_guest(&boot)?))
+    });
     reply(serde_json::json!(started.as_ref().map(drop)))?;
-    let (overlay, guest) = started?;
+    let (overlay, mut docker, guest) = started?;
     let mut manifest = Manifest::default();
     for line in lines.filter(|line| !line.is_empty()) {
         let _cancel = cancel::on_input(&host)?;
@@ -111,7 +115,9 @@ pub(super) fn run_init() -> Result<()> {
         let outbox =
             File::options().write(true).open("/dev/vdc").step("open the disk for layers")?;
         let pause = || Paused::container(guest, Some(CGROUP.into()));
-        let layer = request.execute(&mut [Part::whole(&overlay, &mut manifest)], pause, &outbox);
+        let mut parts = vec![Part::whole(&overlay, &mut manifest)];
+        parts.extend(docker.as_mut().map(LayerFolder::part));
+        let layer = request.execute(&mut parts, pause, &outbox);
         reply(serde_json::json!(
             layer.and_then(|layer| outbox.sync_all().step("write a layer").map(|()| layer))
         ))?;
@@ -206,6 +212,10 @@ pub(super) fn run_guest() -> Result<u8> {
     mount_fs("tmpfs", "/dev/shm", c"mode=1777")?;
     mount_fs("tmpfs", SCRATCH_DIR, c"mode=755,size=65536k")?;
     bind(&format!("{DISK}/spare"), &format!("{SCRATCH_DIR}/disk"))?;
+    let for_docker = format!("{DISK}/{}", docker::LAYERS_IN_DISK);
+    if fs::exists(&for_docker).step(STEP)? {
+        bind(&for_docker, docker::LAYERS)?;
+    }
     for (name, target) in [("fd", ""), ("stdin", "/0"), ("stdout", "/1"), ("stderr", "/2")] {
         symlink(format!("/proc/self/fd{target}"), format!("/dev/{name}")).step(STEP)?;
     }
