@@ -62,9 +62,9 @@ impl Question {
 /// Describes the prompt without shortening it, because the user approves exactly what they see.
 pub(crate) fn describe(prompt: &Prompt) -> String {
     match &questions(prompt)[..] {
-        [] => sanitize(&format!("Claude asks to use {}: {}", prompt.tool, prompt.input)),
+        [] => sanitize(&format!("The agent asks to use {}: {}", prompt.tool, prompt.input)),
         questions => {
-            format!("Claude asks: {}", join(questions.iter().map(Question::describe), "\n"))
+            format!("The agent asks: {}", join(questions.iter().map(Question::describe), "\n"))
         }
     }
 }

@@ -3,6 +3,7 @@
 //! `plan` turns a request into what a session will run. `lifecycle` is the state machine, and
 //! `queries::log` is the only way to change a session.
 
+mod agent_settings;
 mod attention;
 mod continuation;
 mod egress_policy;

@@ -15,12 +15,24 @@ pub use self::code::ErrorCode;
 pub struct Invalid {
     message: String,
     field: Option<String>,
+    code: ErrorCode,
 }
 
 impl Invalid {
     /// Creates the error from its message.
     pub fn new(message: impl Into<String>) -> Self {
-        Self { message: message.into(), field: None }
+        Self { message: message.into(), field: None, code: ErrorCode::InvalidRequest }
+    }
+
+    /// Gives it a more exact code than `invalid_request`.
+    #[must_use]
+    pub fn with_code(self, code: ErrorCode) -> Self {
+        Self { code, ..self }
+    }
+
+    /// The code of the API error that it becomes.
+    pub fn code(&self) -> ErrorCode {
+        self.code
     }
 
     /// The path of the field that is invalid, if the error is about one field.

@@ -243,14 +243,14 @@ pub struct TurnOutcome {
     pub turn: u32,
     /// 0 on success. 125 means that berth failed, and 130 that the turn was interrupted.
     pub exit_code: i32,
-    /// Claude's final reply.
+    /// The agent's final reply.
     pub reply: Option<String>,
     /// Why the turn failed.
     pub error: Option<String>,
     /// Present if the turn failed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub code: Option<ErrorCode>,
-    /// The session's cost so far, as Claude Code reports it.
+    /// The session's cost so far, if the agent reports it. Only Claude Code does.
     pub total_cost_usd: Option<f64>,
 }
 

@@ -28,7 +28,7 @@ pub struct RoutineSpec {
     #[serde(rename = "ref")]
     pub git_ref: Option<String>,
     pub model: Option<String>,
-    /// Claude Code's permission mode.
+    /// The permission mode, such as `plan`. Only Claude Code has `auto`.
     pub permission_mode: Option<String>,
     /// Claude Code permission rules to approve, in addition to its shell, file and search tools.
     pub allowed_tools: Vec<String>,

@@ -98,7 +98,7 @@ pub struct NewSession {
     /// The default is the environment's agent.
     pub agent: Option<AgentKind>,
     pub model: Option<String>,
-    /// Claude Code's permission mode.
+    /// The permission mode, such as `plan`. Only Claude Code has `auto`.
     pub permission_mode: Option<String>,
     /// Claude Code permission rules to approve, in addition to its shell, file and search tools.
     #[serde(default)]
@@ -164,7 +164,7 @@ pub enum Export {
     /// A git bundle of one checkout. Checkouts are numbered from 0: first the upload, if there is
     /// one, and then the repositories.
     Bundle { checkout: usize },
-    /// A tar archive of Claude Code's transcript.
+    /// A tar archive of the agent's own record of the conversation.
     Conversation,
 }
 
@@ -281,7 +281,7 @@ pub struct Session {
 #[serde(deny_unknown_fields)]
 pub struct NewMessage {
     pub text: String,
-    /// Up to 8 MiB of input for the turn, in base64: the shell's stdin, or context for Claude.
+    /// Up to 8 MiB of input for the turn, in base64: the shell's stdin, or context for a model.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub stdin: Option<Binary>,
     /// Up to 20 files for the agent, each uploaded with `PUT /v1/attachments/{digest}`.
@@ -309,14 +309,14 @@ pub struct MessageEdit {
     pub text: String,
 }
 
-/// The settings of the claude agent that can change between turns. An omitted one stays as it is.
+/// The settings of an agent that can change between turns. An omitted one stays as it is.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct AgentSettings {
-    /// A model's name or alias. `default` is the model that Claude Code chooses.
+    /// A model's name or alias. For Claude Code, `default` is the model that it chooses.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub model: Option<String>,
-    /// Claude Code's permission mode.
+    /// The permission mode, such as `plan`. Only Claude Code has `auto`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub permission_mode: Option<String>,
 }

@@ -1,14 +1,21 @@
 //! Agents: the programs that answer a session's messages.
 
+mod acp;
 mod claude;
+mod context;
+mod folders;
+mod json_lines;
 mod shell;
+mod untrusted;
 
+pub(crate) use acp::Acp;
 use berth_protocol::event::Event;
 use berth_protocol::session::{AgentSettings, Answer};
 use berth_protocol::{Binary, Secret};
 use bytes::Bytes;
 pub(crate) use claude::Claude;
 pub use claude::find_claude;
+pub(crate) use folders::conversation_files;
 pub(crate) use shell::Shell;
 use tokio::sync::oneshot;
 

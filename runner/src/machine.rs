@@ -84,6 +84,13 @@ pub(crate) struct Paths {
     pub(crate) debug_log: Option<PathBuf>,
 }
 
+impl Paths {
+    /// The folder of all messages' attachments.
+    pub(crate) fn attachments(&self) -> String {
+        format!("{}/.attachments", self.workspace)
+    }
+}
+
 /// The back end's choices, as data, so that other code need not know which back end made them.
 pub(crate) struct Settings {
     pub(crate) model_route: ModelRoute,

@@ -233,7 +233,7 @@ fn a_missing_or_wrong_key_says_how_to_add_it() {
         bed.berth_with_input("model connect --base-url http://llm.test", "key")
             .fails_with("https://");
         bed.berth_with_input("model connect", "wrong-key").ok();
-        bed.berth("run --agent shell --model x true").fails_with("only to the claude agent");
+        bed.berth("run --agent shell --model x true").fails_with("the shell agent takes no model");
 
         bed.turn("run", "hello").fails_with(1, "401 Unauthorized. The key was refused");
         bed.berth_with_input("model connect", "sk-ant-oat01-token")

@@ -28,7 +28,7 @@ pub(crate) struct Send {
     /// The model for this turn and those after it, or `default`
     #[arg(long)]
     model: Option<String>,
-    /// Claude Code's permission mode for this turn and those after it, such as plan or default
+    /// The permission mode for this turn and those after it, such as plan or default
     #[arg(long, value_name = "MODE")]
     permission_mode: Option<String>,
     #[command(flatten)]

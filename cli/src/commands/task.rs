@@ -28,16 +28,17 @@ pub(crate) struct Task {
     /// branch]
     #[arg(long = "ref", value_name = "REF")]
     git_ref: Option<String>,
-    /// The agent: claude, or shell to run the prompt with bash [default: the environment's agent]
+    /// The agent: claude, codex, gemini, opencode, one that was added, or shell to run the prompt
+    /// with bash [default: the environment's agent]
     #[arg(long)]
     agent: Option<AgentKind>,
-    /// The model for Claude to use
+    /// The model for the agent to use
     #[arg(long)]
     model: Option<String>,
-    /// Claude Code's permission mode, such as plan or acceptEdits
+    /// The permission mode, such as plan or acceptEdits
     #[arg(long, value_name = "MODE")]
     permission_mode: Option<String>,
-    /// Tools to approve in addition to Claude's shell, file and search tools, separated by commas
+    /// Tools to approve in addition to Claude Code's shell, file and search tools, separated by commas
     #[arg(long, value_name = "LIST", alias = "allowedTools")]
     allowed_tools: Vec<String>,
     /// Work on this existing branch of the first repository, instead of a new branch

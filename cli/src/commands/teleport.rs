@@ -83,6 +83,13 @@ pub(crate) async fn teleport(context: &Context, id: Option<SessionId>) -> Result
              of each."
         ));
     }
+    if session.agent.driver() == Driver::Acp {
+        output::note(format_args!(
+            "The conversation stays in the session: berth can bring only Claude Code's here, and \
+             this is {}'s.",
+            session.agent.title()
+        ));
+    }
     let conversation = conversation.map(transcript::install).transpose()?.flatten();
     context.format.print(
         &json!({"session_id": id, "branch": session.branch, "conversation": conversation}),

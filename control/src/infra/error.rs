@@ -173,7 +173,7 @@ impl AtField for ControlError {
 
 impl From<Invalid> for ControlError {
     fn from(error: Invalid) -> Self {
-        Self { field: error.field().map(Into::into), ..Self::invalid(error.to_string()) }
+        Self { field: error.field().map(Into::into), ..Self::new(error.code(), error.to_string()) }
     }
 }
 

@@ -7,16 +7,15 @@ use berth_protocol::credential::Credential;
 use berth_protocol::environment::{AgentKind, EnvironmentSpec, NetworkLevel};
 use berth_protocol::image::{ImageBuild, ImageContent};
 use berth_protocol::lease::Plan;
-use berth_protocol::session::{AgentSettings, AutoFix, NewSession, PullRequestOptions, Upload};
+use berth_protocol::session::{AutoFix, NewSession, PullRequestOptions, Upload};
 use berth_protocol::{AtField, Binary, Digest, Invalid, Repository, SessionId, UserId, limits};
 use serde_json::json;
 
+use super::agent_settings;
 use super::queries::sessions::SessionRecord;
 use crate::environments::{EnvironmentRecord, Prebuild};
 
 pub(crate) const MAX_REPOSITORIES: usize = 20;
-const PERMISSION_MODES: [&str; 7] =
-    ["default", "manual", "acceptEdits", "plan", "auto", "dontAsk", "bypassPermissions"];
 
 /// The accepted client platforms. Each is a label value in runners' metrics, so a caller cannot add
 /// one.
@@ -41,34 +40,6 @@ pub(crate) fn check_stdin(stdin: Option<&Binary>) -> Result<(), Invalid> {
     limits::check_size("stdin", stdin.map_or(0, |stdin| stdin.0.len()), limits::MAX_STDIN_BYTES)
 }
 
-/// Checks a model and a permission mode, and returns them as Claude Code spells them.
-pub(crate) fn check_settings(
-    agent: AgentKind,
-    settings: AgentSettings,
-) -> Result<AgentSettings, Invalid> {
-    if agent == AgentKind::Shell && !settings.is_empty() {
-        return Err(Invalid::new("a model and a permission mode apply only to the claude agent"));
-    } else if let Some(bad) = settings.model.as_ref().filter(|model| !is_word(model)) {
-        return Err(Invalid::new(format!("{bad:?} is not the name of a model")).at("model"));
-    }
-    let permission_mode = settings.permission_mode.as_deref().map(known_mode).transpose()?;
-    Ok(AgentSettings { permission_mode, ..settings })
-}
-
-/// Whether `text` is safe as the value of one of Claude Code's flags.
-fn is_word(text: &str) -> bool {
-    (1..=1024).contains(&text.len()) && !text.starts_with('-') && !text.contains(char::is_control)
-}
-
-pub(crate) fn known_mode(mode: &str) -> Result<String, Invalid> {
-    let known = PERMISSION_MODES.into_iter().find(|known| known.eq_ignore_ascii_case(mode));
-    known.map(str::to_owned).ok_or_else(|| {
-        let modes = PERMISSION_MODES.join(", ");
-        Invalid::new(format!("{mode:?} is not a permission mode: use {modes}"))
-            .at("permission_mode")
-    })
-}
-
 /// Checks a request for a new session, and returns its plan.
 pub(crate) fn for_task(
     id: &SessionId,
@@ -89,21 +60,7 @@ pub(crate) fn for_task(
     if let Some(settings) = &request.auto_fix {
         check_auto_fix(settings, agent, &request.repositories).at("auto_fix")?;
     }
-    if agent == AgentKind::Shell
-        && (request.model.is_some()
-            || request.permission_mode.is_some()
-            || !request.allowed_tools.is_empty())
-    {
-        return Err(Invalid::new(
-            "a model, a permission mode and allowed tools apply only to the claude agent",
-        )
-        .at("agent"));
-    }
-    let tools = request.allowed_tools.iter().map(|tool| ("allowed_tools", tool));
-    let mut words = request.model.iter().map(|model| ("model", model)).chain(tools);
-    if let Some((field, bad)) = words.find(|(_, text)| !is_word(text)) {
-        return Err(Invalid::new(format!("{bad:?} is not the name of a model or a tool")).at(field));
-    }
+    let settings = agent_settings::for_new_session(agent, request)?;
     if request
         .correlation_id
         .as_ref()
@@ -133,8 +90,8 @@ pub(crate) fn for_task(
             .clone()
             .or(options.base.as_ref().map(|base| format!("refs/heads/{base}"))),
         branch: branch(id, &request.prompt),
-        model: request.model.clone(),
-        permission_mode: request.permission_mode.as_deref().map(known_mode).transpose()?,
+        model: settings.model,
+        permission_mode: settings.permission_mode,
         allowed_tools: request.allowed_tools.clone(),
         upload: request.upload.clone(),
         variables: request.variables.clone(),

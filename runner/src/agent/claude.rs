@@ -1,28 +1,28 @@
 //! The `claude` agent: Claude Code in its headless mode. `stream` reads and writes its
 //! lines.
 
-mod context;
 mod managed_settings;
 mod program;
 mod provider;
 mod settings;
 mod stream;
 
-use berth_protocol::environment::AgentKind;
+use berth_protocol::agent_kind::Driver;
 use berth_protocol::event::Event;
 use berth_protocol::model::ModelEndpoint;
 use berth_protocol::session::{AgentSettings, Answer};
 use berth_protocol::variables::Variables;
-use berth_protocol::{Binary, ErrorCode, Failure, Secret};
-use berth_sandbox::{Command, Output, Process};
-use bytes::{Bytes, BytesMut};
+use berth_protocol::{ErrorCode, Failure, Secret};
+use berth_sandbox::Command;
+use bytes::Bytes;
 use serde_json::{Value, json};
-use tokio_util::codec::{AnyDelimiterCodec, Decoder};
 
 pub use self::program::find_claude;
 use self::provider::MODEL_TOKEN_VARIABLE;
 use self::settings::{Arguments, Settings, Switch};
 use self::stream::Conversation;
+use super::context::{self, Block};
+use super::json_lines::JsonLines;
 use super::{Agent, AgentStatus, Message};
 use crate::error::{Result, RunnerError};
 use crate::machine::{Machine, ModelRoute};
@@ -31,9 +31,6 @@ use crate::session::Session;
 
 /// The sandbox or the runner's host is the boundary, so these never ask.
 const APPROVED_TOOLS: [&str; 7] = ["Bash", "Read", "Write", "Edit", "NotebookEdit", "Glob", "Grep"];
-
-/// A longer line is dropped. The control plane takes a batch of 32 MiB.
-const MAX_LINE_BYTES: usize = 16 << 20;
 
 /// `--resume` fails without a transcript, and `--session-id` fails with one.
 const START_SCRIPT: &str = r#"how=--session-id
@@ -48,11 +45,8 @@ pub(crate) struct Claude<'a> {
     /// The settings for the next message.
     wanted: AgentSettings,
     /// After it has ended, the next message starts it again on the same conversation.
-    process: Option<Process>,
+    process: Option<JsonLines>,
     conversation: Conversation,
-    stdout: BytesMut,
-    lines: AnyDelimiterCodec,
-    stderr: Vec<u8>,
     exit_status: Option<i32>,
 }
 
@@ -66,8 +60,9 @@ impl<'a> Claude<'a> {
         model: Option<&ModelEndpoint>,
         variables: &mut Variables,
     ) {
-        if session.plan.agent != AgentKind::Claude && route == ModelRoute::Proxy {
-            return;
+        match (session.plan.agent.driver(), route) {
+            (Driver::Claude, _) | (Driver::Acp | Driver::Shell, ModelRoute::Relay) => {}
+            (Driver::Acp | Driver::Shell, ModelRoute::Proxy) => return,
         }
         variables.entry("CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC".into()).or_insert("1".into());
         // Without this, some models keep no to-do list, and that list is how a user follows a task.
@@ -126,6 +121,10 @@ impl<'a> Claude<'a> {
                 .skip(1)
                 .map(|directory| format!("--add-dir={directory}")),
         );
+        let instructions = context::instructions(session, machine);
+        if !instructions.is_empty() {
+            arguments.push(format!("--append-system-prompt={}", instructions.join("\n\n")));
+        }
         let log = machine.paths.debug_log.as_ref();
         arguments.extend(log.map(|log| format!("--debug-file={}", log.display())));
         arguments
@@ -158,9 +157,6 @@ impl<'a> Claude<'a> {
             wanted: AgentSettings::default(),
             process: None,
             conversation: Conversation::new(settings),
-            stdout: BytesMut::new(),
-            lines: line_codec(),
-            stderr: Vec::new(),
             exit_status: None,
         };
         claude.launch();
@@ -192,55 +188,39 @@ impl<'a> Claude<'a> {
     }
 
     fn launch(&mut self) {
-        self.stdout.clear();
-        self.stderr.clear();
-        self.lines = line_codec();
         self.exit_status = None;
         let mut command = self.command.clone();
         command.argv.extend(self.arguments.with(&self.conversation.settings));
-        self.process = Some(self.machine.spawn(command));
+        self.process = Some(JsonLines::new(self.machine.spawn(command)));
         self.conversation.initialize();
         self.flush();
     }
 
     /// Starts a new process on the same conversation.
     fn restart(&mut self) {
-        self.process.take().inspect(|process| process.kill());
+        if let Some(process) = self.process.take() {
+            process.kill();
+        }
         self.conversation.handle_restart();
         self.launch();
     }
 
     fn flush(&mut self) {
         for line in self.conversation.take_input() {
-            // A line with images can be longer than a request to the guest may be.
-            for part in format!("{line}\n").as_bytes().chunks(1 << 20) {
-                self.process.as_ref().inspect(|process| process.write(part.to_vec()));
-            }
+            self.process.as_ref().inspect(|process| process.write(&line));
         }
     }
 
     /// Reads the next piece of output. An error says how the process ended.
     async fn read(&mut self) -> Result<(), String> {
         let Some(process) = &mut self.process else { return std::future::pending().await };
-        match process.next().await.map_err(|error| error.to_string())? {
-            Output::Stdout(bytes) => self.stdout.extend_from_slice(&bytes),
-            Output::Stderr(bytes) => {
-                self.stderr.extend(bytes);
-                self.stderr.drain(..self.stderr.len().saturating_sub(4096));
-            }
-            Output::Exited(status) => {
-                self.exit_status = Some(status);
-                let stderr_text = String::from_utf8_lossy(&self.stderr);
-                return Err(format!("Claude Code exited with status {status}: {stderr_text}")
-                    .trim_end_matches([' ', ':', '\n'])
-                    .into());
-            }
-        }
+        let records = process.read("Claude Code").await.map_err(|ended| {
+            self.exit_status = ended.status;
+            ended.message
+        })?;
         self.conversation.policy_check_failure = self.machine.instance.policy_check_failure();
-        while let Some(line) = self.lines.decode(&mut self.stdout).transpose() {
-            if let Some(record) = line.ok().and_then(|line| serde_json::from_slice(&line).ok()) {
-                self.conversation.handle_record(record);
-            }
+        for record in records {
+            self.conversation.handle_record(record);
         }
         if self.conversation.was_switch_refused() {
             self.restart();
@@ -273,7 +253,6 @@ impl Agent for Claude<'_> {
     }
 
     fn start_turn(&mut self, turn: u32, message: Message) {
-        let Message { text, data, stdin, attached, notices } = message;
         let is_usable =
             !std::mem::take(&mut self.conversation.needs_restart) && self.process.is_some();
         match self.conversation.settings.switch_to(std::mem::take(&mut self.wanted)) {
@@ -285,21 +264,16 @@ impl Agent for Claude<'_> {
             _ => self.restart(),
         }
         let uuid = uuid::Uuid::new_v4().to_string();
-        let mut blocks =
-            Vec::from_iter((!notices.is_empty()).then(|| context::notices(&uuid, &notices)));
-        blocks.extend(data.map(|data| context::trigger(&uuid, &data)));
-        if let Some(Binary(bytes)) = stdin {
-            let path = format!("{}/stdin-{turn}", self.machine.paths.scratch);
-            blocks.push(context::stdin(&uuid, &bytes, &path));
-            // The guest takes requests in order, so the file is there before Claude Code has the
-            // message.
-            let mut command = self.machine.command(["true"]);
-            command.files.push((path, bytes));
-            drop(self.machine.spawn(command));
-        }
-        let mut blocks: Vec<_> = blocks.iter().map(|text| context::text_block(text)).collect();
-        blocks.extend(attached.iter().flat_map(|attached| context::attachments(&attached.files)));
-        self.conversation.start_turn(turn, uuid, &text, blocks);
+        let spell = |block| match block {
+            Block::Text(text) => context::text_block(&text),
+            Block::Image { media_type, data } => {
+                let source = json!({"type": "base64", "media_type": media_type, "data": data});
+                json!({"type": "image", "source": source})
+            }
+        };
+        let blocks = context::blocks(&uuid, turn, &message, self.machine);
+        let blocks = blocks.into_iter().map(spell).collect();
+        self.conversation.start_turn(turn, uuid, &message.text, blocks);
         self.flush();
     }
 
@@ -343,8 +317,4 @@ impl Agent for Claude<'_> {
             }
         }
     }
-}
-
-fn line_codec() -> AnyDelimiterCodec {
-    AnyDelimiterCodec::new_with_max_length(b"\n".into(), Vec::new(), MAX_LINE_BYTES)
 }

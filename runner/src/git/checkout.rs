@@ -1,6 +1,6 @@
 //! Checking out a session's repositories.
 
-use berth_protocol::environment::AgentKind;
+use berth_protocol::agent_kind::Driver;
 use berth_protocol::session::Upload;
 use berth_protocol::{Digest, Hasher};
 use berth_work::Operation;
@@ -164,13 +164,14 @@ pub(crate) async fn adopt(
 /// agent starts.
 pub(crate) async fn has_start_scripts(session: &Session<'_>, machine: &Machine) -> bool {
     let Some(first) = machine.paths.directories.first() else { return false };
-    let mut files = Vec::new();
-    if session.plan.agent == AgentKind::Claude {
-        files.extend(
-            ["settings.json", "settings.local.json"].map(|name| format!("{first}/.claude/{name}")),
-        );
-        files.push(format!("{}/settings.json", machine.paths.config));
-    }
+    let files = match session.plan.agent.driver() {
+        Driver::Claude => vec![
+            format!("{first}/.claude/settings.json"),
+            format!("{first}/.claude/settings.local.json"),
+            format!("{}/settings.json", machine.paths.config),
+        ],
+        Driver::Acp | Driver::Shell => Vec::new(),
+    };
     for file in files {
         let settings = machine.guest().read(&file, 1 << 20).await.unwrap_or_default();
         if String::from_utf8_lossy(&settings).contains("SessionStart") {

@@ -6,7 +6,7 @@
 
 use std::time::Duration;
 
-use berth_protocol::environment::AgentKind;
+use berth_protocol::agent_kind::Driver;
 use berth_protocol::limits;
 use berth_protocol::variables::{self, Variables};
 use berth_sandbox::Output;
@@ -99,11 +99,12 @@ impl Machine {
         apply_changes(&exported, &mut all);
         // A project's .env often has a model key of its own, which must not replace Claude Code's
         // route to the model.
-        let is_for_claude = |name: &str| {
-            session.plan.agent == AgentKind::Claude
-                && (name.starts_with("ANTHROPIC_") || name == "CLAUDE_CONFIG_DIR")
+        let is_reserved = |name: &str| match session.plan.agent.driver() {
+            Driver::Claude => name.starts_with("ANTHROPIC_") || name == "CLAUDE_CONFIG_DIR",
+            // That driver sets its variables last.
+            Driver::Acp | Driver::Shell => false,
         };
-        all.retain(|name, value| exported.before.get(name) != Some(value) && !is_for_claude(name));
+        all.retain(|name, value| exported.before.get(name) != Some(value) && !is_reserved(name));
         self.overrides().extend(all);
         self.read_exports(&earlier, &exported.before).await.map(drop)
     }

@@ -1,6 +1,7 @@
 #!/bin/bash
-# Writes Claude Code's transcript to stdout, as a tar. git is the one archiver that every image has.
-projects=$1 uuid=$2
+# Writes an agent's own record of its conversation to stdout, as a tar: what is in the folder and has
+# a name that starts with the prefix. git is the one archiver that every image has.
+folder=$1 prefix=$2 layout=${3-}
 
 # In memory, so that no checkpoint holds it.
 GIT_DIR=$(mktemp -d /dev/shm/berth.XXXXXX)
@@ -11,14 +12,18 @@ git() {
 }
 
 shopt -s nullglob
-# A session that has moved to another path may have left an older one behind.
-transcript=''
-for other in "$projects"/*/"$uuid.jsonl"; do
-    [[ $transcript -nt $other ]] || transcript=$other
-done
+if [[ $layout == in-projects ]]; then
+    # A session that has moved to another path may have left an older one behind.
+    transcript=''
+    for other in "$folder"/*/"$prefix.jsonl"; do
+        [[ $transcript -nt $other ]] || transcript=$other
+    done
+    folder=${transcript%/*}
+fi
 git init --quiet --bare
-if [[ -n $transcript ]]; then
-    cd "${transcript%/*}" || exit
-    git --work-tree=. add --force -- "$uuid"*
+if [[ -d $folder ]]; then
+    cd "$folder" || exit
+    files=("$prefix"*)
+    ((${#files[@]} == 0)) || git --work-tree=. add --force -- "${files[@]}"
 fi
 git archive --format=tar "$(git write-tree)"

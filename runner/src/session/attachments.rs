@@ -35,7 +35,7 @@ pub(crate) async fn write(
     }
     // Not the turn's number: a fork has its parent's folders, and counts from 1 again.
     let id = Digest::of(serde_json::json!(attachments).to_string()).hex();
-    let folder = format!("{}/.attachments/{id:.8}", machine.paths.workspace);
+    let folder = format!("{}/{id:.8}", machine.paths.attachments());
     machine.capture(PREPARE_FOLDER, vec![folder.clone()], &mut tokio::io::sink()).await?;
     let (mut files, mut room) = (Vec::new(), MAX_INLINE_BYTES);
     for Attachment { name, digest, bytes } in attachments {

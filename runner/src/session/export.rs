@@ -11,7 +11,7 @@ use tokio_util::io::InspectWriter;
 
 use super::stop::{ShutdownStage, StopReason};
 use super::{Inbox, Session};
-use crate::agent::Claude;
+use crate::agent::conversation_files;
 use crate::error::Result;
 use crate::git::GitHelper;
 use crate::machine::Machine;
@@ -105,7 +105,7 @@ async fn upload(
         }
         Export::Conversation => {
             let script = include_str!("../scripts/conversation.sh");
-            let arguments = Claude::transcript(session, machine).into();
+            let arguments = conversation_files(session, machine)?;
             machine.capture_until(script, arguments, &mut out, aborted).await?;
             Vec::new()
         }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use berth_protocol::ErrorCode;
-use berth_protocol::environment::AgentKind;
+use berth_protocol::agent_kind::Driver;
 use berth_protocol::event::Event;
 use berth_protocol::lease::Checkpoint;
 use berth_protocol::session::{StepName, StepStatus};
@@ -13,7 +13,7 @@ use tokio::time::timeout;
 use super::steps::{CurrentStep, Steps};
 use super::stop::{ShutdownStage, StopReason, Stopped};
 use super::{Inbox, Session, export, failed_setup, tunnel};
-use crate::agent::{Claude, Shell};
+use crate::agent::{Acp, Claude, Shell};
 use crate::backend::{Allocation, StartRequest};
 use crate::error::Result;
 use crate::git::{GitHelper, checkout};
@@ -73,6 +73,13 @@ pub(super) async fn run(
             Some(reason.into())
         }
     }
+}
+
+enum Started<'a> {
+    Claude(Box<Claude<'a>>),
+    Acp(Box<Acp<'a>>),
+    /// It has no process between turns.
+    Shell,
 }
 
 struct Start<'a> {
@@ -152,7 +159,7 @@ impl Start<'_> {
         let session = self.session;
         let has_start_scripts = self.run_part(None, self.prepare_workspace(machine, steps)).await?;
         let startup_timeout = session.runner.config.timing.startup;
-        let claude = self.run_part(startup_timeout, self.spawn_agent(machine, steps)).await?;
+        let started = self.run_part(startup_timeout, self.spawn_agent(machine, steps)).await?;
         if has_start_scripts {
             let git = GitHelper { session, machine };
             let record =
@@ -166,9 +173,10 @@ impl Start<'_> {
             session.reporter.send(Event::Ready).await;
         }
         let turns = async {
-            match claude {
-                Some(claude) => turns::run(claude, session, machine, inbox).await,
-                None => turns::run(Shell::new(machine), session, machine, inbox).await,
+            match started {
+                Started::Claude(claude) => turns::run(*claude, session, machine, inbox).await,
+                Started::Acp(acp) => turns::run(*acp, session, machine, inbox).await,
+                Started::Shell => turns::run(Shell::new(machine), session, machine, inbox).await,
             }
         };
         tokio::select! {
@@ -184,9 +192,12 @@ impl Start<'_> {
         let (adopted, docker) = tokio::join!(adopt, machine.start_docker(session));
         self.warn_if_resuming(docker).await?;
         self.warn_if_resuming(adopted).await?;
-        if session.plan.agent == AgentKind::Claude {
-            settings_guard::check(session, machine).await?;
-            Claude::write_config(session, machine).await?;
+        match session.plan.agent.driver() {
+            Driver::Claude => {
+                settings_guard::check(session, machine).await?;
+                Claude::write_config(session, machine).await?;
+            }
+            Driver::Acp | Driver::Shell => {}
         }
         let has_start_scripts = checkout::has_start_scripts(session, machine).await;
         if has_start_scripts {
@@ -199,27 +210,30 @@ impl Start<'_> {
         Ok(has_start_scripts)
     }
 
-    /// Returns `None` for the shell, which has no process between turns.
     async fn spawn_agent<'m>(
         &self,
         machine: &'m Machine,
         steps: &Steps<'_>,
-    ) -> Result<Option<Claude<'m>>> {
+    ) -> Result<Started<'m>> {
         let session = self.session;
         session.tracker.record_spawn();
-        if session.plan.agent.driver() == berth_protocol::agent_kind::Driver::Acp {
-            let error = crate::error::RunnerError::new("this runner cannot run that agent");
-            return Err(error.with_code(ErrorCode::AgentUnsupported));
-        }
-        let is_claude = session.plan.agent == AgentKind::Claude;
-        let mut arguments =
-            if is_claude { Claude::arguments(session, machine) } else { Vec::new() };
+        let driver = session.plan.agent.driver();
+        let mut arguments = match driver {
+            Driver::Claude => Claude::arguments(session, machine),
+            Driver::Acp | Driver::Shell => Vec::new(),
+        };
         if machine.instance.uses_launcher() {
             // An operator's wrapper may refuse the session, so the start script waits for it.
             arguments = machine.instance.launch(session, machine, arguments).await?;
             self.run_start_script(machine, steps).await?;
         }
-        Ok(if is_claude { Some(Claude::start(session, machine, arguments).await?) } else { None })
+        Ok(match driver {
+            Driver::Claude => {
+                Started::Claude(Box::new(Claude::start(session, machine, arguments).await?))
+            }
+            Driver::Acp => Started::Acp(Box::new(Acp::start(session, machine, Vec::new()).await?)),
+            Driver::Shell => Started::Shell,
+        })
     }
 
     async fn run_start_script(&self, machine: &Machine, steps: &Steps<'_>) -> Result<()> {

@@ -27,7 +27,7 @@ pub(crate) struct Settings {
     /// file or its folder, within the repository. --devcontainer=false turns it off
     #[arg(long, switch(), value_name = "PATH")]
     devcontainer: Option<String>,
-    /// The agent: claude or shell [default: claude]
+    /// The agent: claude, codex, gemini, opencode, shell, or one that was added [default: claude]
     #[arg(long)]
     agent: Option<AgentKind>,
     /// The network level: none, trusted, full or custom [default: trusted]

@@ -26,7 +26,8 @@ pub(crate) struct Settings {
     /// The environment's name or id [default: the one chosen with `berth env use`]
     #[arg(short, long, value_name = "ENV")]
     environment: Option<String>,
-    /// The agent: claude, or shell to run the prompt with bash [default: the environment's agent]
+    /// The agent: claude, codex, gemini, opencode, one that was added, or shell to run the prompt
+    /// with bash [default: the environment's agent]
     #[arg(long)]
     agent: Option<AgentKind>,
     /// A repository to check out: [HOST/]OWNER/NAME or a URL. Repeatable
@@ -36,13 +37,13 @@ pub(crate) struct Settings {
     /// branch]
     #[arg(long = "ref", value_name = "REF")]
     git_ref: Option<String>,
-    /// The model for Claude to use
+    /// The model for the agent to use
     #[arg(long)]
     model: Option<String>,
-    /// Claude Code's permission mode, such as plan or acceptEdits
+    /// The permission mode, such as plan or acceptEdits
     #[arg(long, value_name = "MODE")]
     permission_mode: Option<String>,
-    /// Tools to approve in addition to Claude's shell, file and search tools, separated by commas.
+    /// Tools to approve in addition to Claude Code's shell, file and search tools, separated by commas.
     /// Every other tool is denied
     #[arg(long, value_name = "LIST", alias = "allowedTools")]
     allowed_tools: Vec<String>,

@@ -55,10 +55,10 @@ impl QueuedMessage {
 pub(crate) struct Set {
     #[command(flatten)]
     session: SessionArg,
-    /// The model for Claude to use, or `default`
+    /// The model for the agent to use. Claude Code also takes `default`
     #[arg(long, group = "setting")]
     model: Option<String>,
-    /// Claude Code's permission mode, such as plan or default
+    /// The permission mode, such as plan or default
     #[arg(long, value_name = "MODE", group = "setting")]
     permission_mode: Option<String>,
 }

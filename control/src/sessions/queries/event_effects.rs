@@ -112,9 +112,14 @@ impl Log<'_> {
         };
         self.append_raw(Event::Answer(answer)).await?;
         let tool = format!("{tool:.200}");
+        let flag = if self.session.plan.agent.takes_allowed_tools() {
+            "--allowed-tools"
+        } else {
+            "--permission-mode bypassPermissions"
+        };
         let message = format!(
             "{tool} is denied, because nobody attends this turn. To approve it beforehand, use \
-             --allowed-tools"
+             {flag}"
         );
         self.append_raw(Event::Notice { message }).await?;
         let recorded = self.update_run(|run| {

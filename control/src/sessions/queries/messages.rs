@@ -15,7 +15,7 @@ use sqlx::AnyConnection;
 use super::log::Log;
 use crate::infra::db::{Json, Store};
 use crate::infra::error::Result;
-use crate::sessions::plan;
+use crate::sessions::agent_settings;
 
 /// The latest text of each changed message, or `None` if it was withdrawn.
 #[derive(Default)]
@@ -116,7 +116,8 @@ impl Log<'_> {
 
     /// Follows the agent into another mode, unless the user has chosen the next turn's.
     pub(crate) async fn follow_mode(&mut self, mode: &str) -> Result<()> {
-        let Ok(permission_mode) = plan::known_mode(mode) else { return Ok(()) };
+        let known = agent_settings::known_mode(self.session.plan.agent, mode);
+        let Ok(permission_mode) = known else { return Ok(()) };
         if self.session.progress.queue.has_new_mode {
             return Ok(());
         }

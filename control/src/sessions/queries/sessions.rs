@@ -283,7 +283,8 @@ impl Store {
         }
         if let Some(NewMessage { text, stdin, attachments, model, permission_mode }) = message {
             let settings = AgentSettings { model, permission_mode };
-            let settings = crate::sessions::plan::check_settings(log.session.plan.agent, settings)?;
+            let settings =
+                crate::sessions::agent_settings::for_next_turns(log.session.plan.agent, settings)?;
             let settings = Some(settings).filter(|settings| !settings.is_empty());
             crate::usage::check_limits(&mut log.transaction, &log.session, Timestamp::now())
                 .await?;

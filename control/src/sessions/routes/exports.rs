@@ -8,6 +8,7 @@ use axum::http::StatusCode;
 use axum::http::header::{CONTENT_TYPE, X_CONTENT_TYPE_OPTIONS};
 use axum::response::{IntoResponse, Response};
 use berth_protocol::account::User;
+use berth_protocol::environment::AgentKind;
 use berth_protocol::event::{Event, StoredEvent};
 use berth_protocol::session::{Export, LEFT_OUT_HEADER};
 use berth_protocol::{Digest, ErrorCode, Failure, SessionId, limits};
@@ -82,6 +83,11 @@ impl Control {
             Export::Bundle { checkout } if checkout >= checkouts => "such repository",
             Export::Conversation if !session.plan.agent.has_model() => {
                 "conversation: its agent is the shell"
+            }
+            Export::Conversation if matches!(session.plan.agent, AgentKind::Custom(_)) => {
+                let message = "berth does not know where a custom agent keeps its conversation. \
+                               Read the session's events instead";
+                return Err(ControlError::new(ErrorCode::AgentUnsupported, message));
             }
             _ if session.progress.has_failed_setup => "files yet",
             _ if session.progress.has_lease() || self.store.has_checkpoint(&session.id).await? => {
@@ -221,7 +227,7 @@ async fn bundle(
     control.export(&user, &id, Export::Bundle { checkout }, "application/octet-stream").await
 }
 
-/// A tar of Claude Code's transcript, as it lies in a project's folder.
+/// A tar of the agent's own record of the conversation, in that agent's format.
 #[utoipa::path(
     get,
     path = "/v1/sessions/{id}/conversation",

@@ -103,7 +103,7 @@ async fn change_settings(
     Json(settings): Json<AgentSettings>,
 ) -> Result<Json<Session>> {
     let session = control.session_for(&user, Action::Change, &id).await?;
-    let settings = plan::check_settings(session.plan.agent, settings)?;
+    let settings = crate::sessions::agent_settings::for_next_turns(session.plan.agent, settings)?;
     audit::set_detail(json!(settings));
     let mut log = control.store.lock_session(&id).await?;
     log.change_settings(settings).await?;

@@ -13,14 +13,13 @@ use bytes::Bytes;
 use serde_json::{Value, json};
 use tokio::sync::oneshot;
 
-use super::context::text_block;
 use super::settings::Settings;
 use crate::agent::AgentStatus;
+use crate::agent::context::text_block;
+use crate::agent::untrusted::{MAX_PROMPTS, limit_depth, text, truncated};
 
 const INITIALIZE_ID: &str = "initialise";
 const SWITCH_ID: &str = "switch-";
-const MAX_PROMPTS: usize = 32;
-const MAX_TOOL_RESULT_BYTES: usize = 64 << 10;
 
 #[derive(Default)]
 pub(super) struct Conversation {
@@ -62,17 +61,8 @@ struct Turn {
     interrupted: Option<Failure>,
 }
 
-fn text(value: &Value) -> String {
-    value.as_str().unwrap_or_default().to_owned()
-}
-
 fn denial(message: &str) -> Value {
     json!({"behavior": "deny", "message": message})
-}
-
-fn truncated(mut text: String) -> String {
-    text.truncate(text.floor_char_boundary(MAX_TOOL_RESULT_BYTES));
-    text
 }
 
 impl Conversation {
@@ -464,18 +454,6 @@ impl Conversation {
             self.emit_text("\n".into());
         }
     }
-}
-
-/// The value, unless it nests so deeply that a JSON parser would refuse the event around it.
-fn limit_depth(value: &Value) -> Value {
-    fn depth(value: &Value) -> usize {
-        match value {
-            Value::Array(items) => 1 + items.iter().map(depth).max().unwrap_or(0),
-            Value::Object(fields) => 1 + fields.values().map(depth).max().unwrap_or(0),
-            _ => 0,
-        }
-    }
-    if depth(value) <= 64 { value.clone() } else { value.to_string().into() }
 }
 
 #[cfg(test)]
