@@ -98,6 +98,11 @@ impl SecretSource {
         self.secret_file.is_some()
     }
 
+    /// Reads the file or stdin as it is, for a secret that is more than one line.
+    pub(crate) fn read_text(&self, what: &str) -> Result<String> {
+        read_text(self.secret_file.as_deref().unwrap_or("-".as_ref()), what, 16 << 10)
+    }
+
     /// Reads the secret from its file or from stdin. On a terminal, it prompts with `label` and
     /// hides the input.
     pub(crate) fn read(&self, label: &str) -> Result<Secret> {

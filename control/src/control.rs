@@ -71,6 +71,7 @@ pub struct Control {
     pub(crate) blobs: Blobs,
     pub(crate) github: GitHub,
     pub(crate) installation_tokens: TokenCache,
+    pub(crate) model_tokens: crate::models::ModelTokens,
     pub(crate) previews: Addresses,
     pub(crate) relays: Relays,
     pub(crate) tunnel: Tunnel,
@@ -103,6 +104,7 @@ impl Control {
             );
         }
         store.disk.maintain();
+        store.migrate_model_keys().await?;
         // Runners could not renew while the control plane was down.
         store.extend_leases(Timestamp::now()).await?;
         Ok(Arc::new(Self {
@@ -110,6 +112,7 @@ impl Control {
             blobs,
             github: GitHub::default(),
             installation_tokens: TokenCache::default(),
+            model_tokens: Default::default(),
             previews: Addresses::new(console, config.preview_domain.clone(), &config.hosts),
             relays: Relays::default(),
             tunnel: Tunnel::new(config.replica_url.clone())?,

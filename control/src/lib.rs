@@ -11,6 +11,7 @@
 //! | `agents` | Custom agents, pinned versions, installed copies |
 //! | `automation` | Routines, triggers, auto-fix, webhooks, GitHub |
 //! | `identity` | Users, tokens, sign-in, access rules, the team, the audit log |
+//! | `models` | Providers' keys, the choice among them, and prices |
 //! | `previews` | A session's ports, their origins, tickets, sharing and the HTTP proxy |
 //! | `usage` | Cost and time, and the limits on them |
 //! | `tunnel` | Streams into a session's sandbox: access, waking, links, other replicas |
@@ -26,6 +27,7 @@ mod control;
 mod environments;
 mod identity;
 mod infra;
+mod models;
 mod previews;
 mod router;
 mod scheduling;

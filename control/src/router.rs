@@ -23,6 +23,7 @@ pub(crate) fn api() -> (axum::Router<Arc<Control>>, OpenApi) {
         .merge(crate::automation::router())
         .merge(crate::identity::router())
         .merge(crate::usage::router())
+        .merge(crate::models::router())
         .merge(crate::previews::router())
         .merge(crate::tunnel::router())
         .split_for_parts();

@@ -19,6 +19,7 @@ mod search;
 #[cfg(test)]
 mod tests;
 
+pub(crate) use self::agent_settings::is_word;
 pub(crate) use self::lifecycle::{Author, DEADLINES, Progress, author, has_lease};
 pub(crate) use self::queries::checkpoints::find_checkpoint;
 pub(crate) use self::queries::log::Log;

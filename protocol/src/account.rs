@@ -1,14 +1,16 @@
 //! Users, their tokens, and the git and model accounts that they connect.
 
 mod connection;
+mod model_key;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-pub use self::connection::{
-    Bedrock, Connections, GitHost, GitLogin, MANAGED_SETTINGS_ROUTE, ModelKey, ModelKeyOptions,
-    ModelLogin, ModelScope,
+pub use self::connection::{Connections, GitHost, GitLogin};
+pub use self::model_key::{
+    Bedrock, KEY_WARNING_HEADER, LOCAL_MODEL_HOST, MANAGED_SETTINGS_ROUTE, ModelKey,
+    ModelKeyOptions, ModelLogin, ModelScope, Vertex,
 };
 use crate::{AtField, Invalid, Secret, UserId};
 

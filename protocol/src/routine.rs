@@ -28,6 +28,9 @@ pub struct RoutineSpec {
     #[serde(rename = "ref")]
     pub git_ref: Option<String>,
     pub model: Option<String>,
+    /// The default is a connected provider that suits the agent and the model.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub provider: Option<crate::model::Provider>,
     /// The permission mode, such as `plan`. Only Claude Code has `auto`.
     pub permission_mode: Option<String>,
     /// Claude Code permission rules to approve, in addition to its shell, file and search tools.
@@ -93,6 +96,7 @@ impl Default for RoutineSpec {
             repositories: Vec::new(),
             git_ref: None,
             model: None,
+            provider: None,
             permission_mode: None,
             allowed_tools: Vec::new(),
             pr: false,

@@ -97,6 +97,9 @@ pub struct NewSession {
     pub git_ref: Option<String>,
     /// The default is the environment's agent.
     pub agent: Option<AgentKind>,
+    /// The default is a connected provider that suits the agent and the model.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub provider: Option<crate::model::Provider>,
     pub model: Option<String>,
     /// The permission mode, such as `plan`. Only Claude Code has `auto`.
     pub permission_mode: Option<String>,
@@ -202,6 +205,9 @@ pub struct Session {
     /// The environment's name.
     pub environment: String,
     pub agent: AgentKind,
+    /// Whose model API the session uses.
+    #[serde(default)]
+    pub provider: Option<crate::model::Provider>,
     /// The model of the next turn, if one was chosen.
     #[serde(default)]
     #[schema(required)]

@@ -76,6 +76,43 @@ pub struct Price {
     pub cache_read: f64,
 }
 
+impl Price {
+    /// Returns the price with its name in lower case, if the name and the numbers are in range.
+    pub fn checked(self) -> Result<Self, Invalid> {
+        let model = self.model.trim().to_lowercase();
+        if !(1..=256).contains(&model.len()) || model.contains(char::is_control) {
+            let message = "a price needs a model's name, or a part of it, of up to 256 characters";
+            return Err(Invalid::new(message).at("model"));
+        }
+        let numbers =
+            [("input", self.input), ("output", self.output), ("cache_read", self.cache_read)];
+        match numbers.into_iter().find(|(_, usd)| !(0.0..1e6).contains(usd)) {
+            Some((field, _)) => {
+                Err(Invalid::new("a price must be from 0 to under a million dollars").at(field))
+            }
+            None => Ok(Self { model, ..self }),
+        }
+    }
+}
+
+keywords!(
+    /// Where a price comes from: an owner (`team`), the server's `--model-price` (`flag`), berth's
+    /// own list (`built_in`), or nowhere (`unknown`, which applies to every other model).
+    PriceSource, "a price's source" {
+    Team = "team",
+    Flag = "flag",
+    BuiltIn = "built_in",
+    Unknown = "unknown",
+});
+
+/// A price, and where it comes from.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct ListedPrice {
+    #[serde(flatten)]
+    pub price: Price,
+    pub source: PriceSource,
+}
+
 impl std::str::FromStr for Price {
     type Err = Invalid;
 

@@ -17,7 +17,6 @@ use crate::denial::Denial;
 use crate::git::pushes::Pushes;
 use crate::git::{Branches, push};
 use crate::limits::Limiter;
-use crate::model;
 use crate::permit::BodyRule;
 
 /// The body of a request or a response that passes through the proxy.
@@ -99,6 +98,20 @@ pub(crate) async fn buffer(
     Ok(bytes)
 }
 
+/// A body that takes the place of one from [`buffer`], and keeps its share of the memory limit.
+pub(crate) fn in_place_of(buffered: Bytes, edited: Vec<u8>) -> Body {
+    struct Edited {
+        bytes: Vec<u8>,
+        _buffered: Bytes,
+    }
+    impl AsRef<[u8]> for Edited {
+        fn as_ref(&self) -> &[u8] {
+            &self.bytes
+        }
+    }
+    full(Bytes::from_owner(Edited { bytes: edited, _buffered: buffered }))
+}
+
 /// Checks a body against `rule`. On success, `body` holds what may go upstream. After a denial, it
 /// holds what the client has not sent yet.
 pub(crate) async fn check(
@@ -111,9 +124,6 @@ pub(crate) async fn check(
 ) -> Result<(), Denial> {
     match rule {
         BodyRule::Any => Ok(()),
-        BodyRule::NoModelFetch => {
-            model::check_no_fetch(headers, &buffer(limiter, body, MAX_BUFFERED_BODY).await?)
-        }
         _ if headers.contains_key(CONTENT_ENCODING) => Err(Denial::request(
             "unreadable body",
             "a write to a git host may not be compressed. Send the request without \

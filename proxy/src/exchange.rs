@@ -41,8 +41,9 @@ pub(crate) async fn run(
     let is_policy_check = head.uri.path().ends_with(policy_check::ROUTE);
     let outcome = match prepare(shared, to, tls, &mut head, body).await {
         Ok(permit) => {
-            send_upstream(shared, to, tls, permit, Request::from_parts(head, std::mem::take(body)))
-                .await
+            let (server, tls) = permit.server(to, tls);
+            let request = Request::from_parts(head, std::mem::take(body));
+            send_upstream(shared, &server, tls, permit, request).await
         }
         Err(denial) => Err(shared.record_denial(to, denial).await),
     };
@@ -85,8 +86,8 @@ async fn send_upstream(
     mut request: Request<Body>,
 ) -> Result<Response<Body>, Denial> {
     let client_upgrade = hyper::upgrade::on(&mut request);
-    let reservation = match permit.budget.clone() {
-        Some(budget) => match budget.reserve(shared).await {
+    let reservation = match permit.model.as_ref().and_then(|call| call.bill.clone()) {
+        Some(bill) => match bill.reserve(shared).await {
             Ok(reservation) => Some(reservation),
             Err(denial) => return Err(shared.record_denial(to, denial).await),
         },
@@ -96,7 +97,10 @@ async fn send_upstream(
         return Ok(bad_gateway(to, &error.to_string()));
     }
     let sent = match reservation {
-        Some(reservation) => meter::send(shared, reservation, request).await,
+        Some(reservation) => meter::send(shared, reservation, tls, request).await,
+        None if permit.model.is_some() => {
+            shared.pools.send_to_model(tls, request).await.map(|response| response.map(body::boxed))
+        }
         None => shared.pools.send(tls, request).await.map(|response| response.map(body::boxed)),
     };
     let mut response = match sent {
@@ -156,6 +160,11 @@ async fn prepare(
     let on_push = |push: &_| shared.pushes.record(to, head.uri.path(), push);
     body::check(&shared.limiter, &permit.body, &head.headers, body, &shared.pushes, on_push)
         .await?;
+    if let Some(call) = &mut permit.model {
+        call.prepare(&shared.limiter, head, body).await?;
+    }
+    let (server, tls) = permit.server(to, tls);
+    let to = &server;
     if let BodyRule::GitJson(field) = &permit.body {
         permit.add.push((CONTENT_TYPE, field.content_type()));
     }
@@ -173,9 +182,9 @@ async fn prepare(
             .map_err(|why| Denial::request("missing secret", why))?;
         permit = permit.with_secret(AUTHORIZATION, "Bearer", token)?;
     }
-    permit
-        .add
-        .extend(shared.upstream.proxy_login(to, tls).map(|login| (PROXY_AUTHORIZATION, login)));
+    // A request to a local model never passes through the company's proxy.
+    let proxy_login = shared.upstream.proxy_login(to, tls).filter(|_| permit.model.is_none());
+    permit.add.extend(proxy_login.map(|login| (PROXY_AUTHORIZATION, login)));
     rewrite_request(head, to, tls, &permit).map_err(|error| {
         Denial::request("malformed", format!("cannot forward the request: {error}"))
     })?;

@@ -55,7 +55,9 @@ pub use credential::check_credential;
 pub use git::pushes::PendingPush;
 pub use guarded_client::{GuardedClient, RequestError};
 pub use limits::Limits;
-pub use model::{OVER_BUDGET, check_model_login};
+pub use model::{
+    OVER_BUDGET, bedrock_api_key, built_in_prices, check_model_login, has_known_price,
+};
 pub use proxy::{Proxy, ProxyError};
 pub use rules::{Phase, UNLISTED, unlisted_filter};
 pub use trusted::trusted_hosts;

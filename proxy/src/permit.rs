@@ -1,16 +1,15 @@
 //! The result of allowing a request: what the proxy must change and check as it forwards the
 //! request.
 
-use std::sync::Arc;
-
 use base64::prelude::{BASE64_STANDARD, Engine};
 use berth_protocol::Secret;
 use berth_protocol::credential::{AwsKey, OAuthClient};
 use http::{HeaderName, HeaderValue};
 
 use crate::denial::Denial;
+use crate::destination::Destination;
 use crate::git::{Branches, JsonField, ResponseKind, graphql};
-use crate::model::meter::Budget;
+use crate::model::Call;
 
 /// Permission for one request to go upstream, with the changes to make to it.
 #[derive(Debug, Default)]
@@ -31,8 +30,8 @@ pub(crate) struct Permit {
     pub(crate) response: Option<ResponseKind>,
     /// The line to append to a comment.
     pub(crate) signature: Option<String>,
-    /// Set if the response is billed.
-    pub(crate) budget: Option<Arc<Budget>>,
+    /// Set for a request to the model API.
+    pub(crate) model: Option<Call>,
     /// Whether the request may become a WebSocket, whose content no rule can check.
     pub(crate) upgradable: bool,
 }
@@ -42,7 +41,6 @@ pub(crate) struct Permit {
 pub(crate) enum BodyRule {
     #[default]
     Any,
-    NoModelFetch,
     Push(Branches),
     GitJson(JsonField),
 }
@@ -60,6 +58,11 @@ impl Permit {
     /// A permit that changes nothing in the request.
     pub(crate) fn allowed_by(rule: impl Into<String>) -> Self {
         Self { rule: rule.into(), ..Self::default() }
+    }
+
+    /// Where the request goes, and whether over TLS. A local model has another name in the sandbox.
+    pub(crate) fn server(&self, to: &Destination, tls: bool) -> (Destination, bool) {
+        self.model.as_ref().map_or((to.clone(), tls), |call| (call.server.clone(), call.tls))
     }
 
     /// Adds HTTP Basic authentication.

@@ -29,22 +29,25 @@ pub(crate) struct Pools {
     http1: Client<Connector, Body>,
     negotiated: Client<Connector, Body>,
     cleartext_http2: Client<Connector, Body>,
+    /// Reaches only the addresses that the operator has opened.
+    opened: Client<Connector, Body>,
 }
 
 impl Pools {
     pub(crate) fn new(upstream: &Arc<Upstream>) -> Self {
-        let pool = |protocols: &[&str], http2_only: bool| {
+        let pool = |connector: Connector, http2_only: bool| {
             Client::builder(TokioExecutor::new())
                 .pool_timer(TokioTimer::new())
                 .pool_idle_timeout(POOL_IDLE_TIMEOUT)
                 .http1_preserve_header_case(true)
                 .http2_only(http2_only)
-                .build(upstream.connector(protocols))
+                .build(connector)
         };
         Self {
-            http1: pool(&["http/1.1"], false),
-            negotiated: pool(&["h2", "http/1.1"], false),
-            cleartext_http2: pool(&[], true),
+            http1: pool(upstream.connector(&["http/1.1"]), false),
+            negotiated: pool(upstream.connector(&["h2", "http/1.1"]), false),
+            cleartext_http2: pool(upstream.connector(&[]), true),
+            opened: pool(upstream.connector(&[]).only_to_opened(), false),
         }
     }
 
@@ -62,6 +65,20 @@ impl Pools {
         // The server may speak only HTTP/1.1. A pool that has HTTP/2 uses it anyway.
         *request.version_mut() = request.version().min(Version::HTTP_11);
         pool.request(request).await
+    }
+
+    /// Forwards a request to a model. Without TLS, its key and its prompt go only to an address that
+    /// the operator has opened.
+    pub(crate) async fn send_to_model(
+        &self,
+        tls: bool,
+        mut request: Request<Body>,
+    ) -> Result<Response<Incoming>, Error> {
+        if tls {
+            return self.send(true, request).await;
+        }
+        *request.version_mut() = Version::HTTP_11;
+        self.opened.request(request).await
     }
 
     /// Makes a request of the proxy's own, and parses the response as JSON. An error never quotes

@@ -66,8 +66,9 @@ impl Rules {
     pub(crate) fn new(policy: Policy, phase: Phase) -> Self {
         let git = GitRules::new(&policy, phase);
         let may_fetch = (policy.allow_all && policy.deny.is_empty()) || policy.allow_model_fetch;
-        let budget = Budget::new(policy.model_prices, policy.model_allowance);
         let model = policy.model.filter(|_| phase == Phase::Agent);
+        let is_free = model.as_ref().is_some_and(|login| login.free == Some(true));
+        let budget = Budget::new(policy.model_prices, is_free, policy.model_allowance);
         Self {
             environment: policy.environment,
             allow_all: policy.allow_all,
@@ -92,7 +93,7 @@ impl Rules {
         self.allow.names(host)
             || self.operator_trusted.names(host)
             || self.git.has_host(host)
-            || self.model.as_ref().is_some_and(|model| model.destination().host == *host)
+            || self.model.as_ref().is_some_and(|model| model.has_host(host))
             || self.credentials.names(host)
             || (self.allow_all && !host.name().is_some_and(|name| name.ends_with(".invalid")))
             || self.registries.names(host)
@@ -100,6 +101,7 @@ impl Rules {
 
     /// Decides what to do with a new connection.
     pub(crate) fn check_destination(&self, to: &Destination) -> Verdict {
+        let to = self.model_at(to).map_or(to, ModelApi::server);
         if self.is_denied(to) {
             return Verdict::Deny(Denial::destination(
                 "denied host",
@@ -144,7 +146,7 @@ impl Rules {
         }
         check_names(to, request)?;
         if let Some(model) = self.model_at(to) {
-            model.check(tls, request)
+            model.check(to, tls, request)
         } else if self.git.is_git_host(to) {
             self.git.check(to, tls, request, level)
         } else if let Some(download) = self.git.check_download(to, tls, request) {
@@ -185,7 +187,7 @@ impl Rules {
     }
 
     fn model_at(&self, to: &Destination) -> Option<&ModelApi> {
-        self.model.as_ref().filter(|model| model.destination() == to)
+        self.model.as_ref().filter(|model| model.is_at(to))
     }
 
     fn has_credentials_for(&self, to: &Destination) -> bool {

@@ -122,29 +122,64 @@ impl Upstream {
                 stream.set_nodelay(true)?;
                 return Ok(stream);
             }
-            let addresses = self.permitted(to, resolved?)?;
-            let attempts = addresses.into_iter().zip(0..).map(|(address, rank)| {
-                Box::pin(async move {
-                    if rank > 0 {
-                        tokio::time::sleep(DIAL_STAGGER * rank).await;
-                    }
-                    TcpStream::connect(SocketAddr::new(address, to.port)).await
-                })
-            });
-            let (stream, _) = select_ok(attempts).await?;
-            let server = stream.peer_addr()?.ip();
-            if self.own_ports.contains(&to.port)
-                && (server.is_loopback() || server == stream.local_addr()?.ip())
-            {
-                return Err(DialError::Denied(Denial::destination(
-                    "own address",
-                    format!("{to} is not allowed, because it is the proxy itself"),
-                )));
-            }
-            stream.set_nodelay(true)?;
-            Ok(stream)
+            self.connect(to, self.permitted(to, resolved?)?).await
         };
         tokio::time::timeout(DIAL_TIMEOUT, dial).await.map_err(io::Error::from)?
+    }
+
+    /// Dials only the addresses that the operator has opened, and never through the company's proxy.
+    async fn dial_opened(&self, to: &Destination) -> Result<TcpStream, DialError> {
+        let dial = async { self.connect(to, self.opened(to, self.resolve(to).await?)?).await };
+        tokio::time::timeout(DIAL_TIMEOUT, dial).await.map_err(io::Error::from)?
+    }
+
+    /// Keeps the addresses that the operator has opened. Fails if there is none.
+    fn opened(&self, to: &Destination, mut all: Vec<IpAddr>) -> Result<Vec<IpAddr>, DialError> {
+        // Local servers commonly listen only on IPv4, so that is the address to suggest.
+        let first = all.iter().copied().min_by_key(IpAddr::is_ipv6);
+        let first = first.ok_or_else(|| io::Error::other("the name has no address"))?;
+        all.retain(|address| {
+            self.allow_private.iter().any(|network| network.contains(&address.to_canonical()))
+        });
+        if all.is_empty() {
+            return Err(DialError::Denied(Denial::destination(
+                "plain HTTP",
+                format!(
+                    "the model at {to} has no TLS, and its address has not been opened. Use \
+                     https://, or have the operator start berth with --allow-private {}",
+                    IpNet::from(first)
+                ),
+            )));
+        }
+        Ok(all)
+    }
+
+    /// Connects to whichever address answers first. There must be at least one.
+    async fn connect(
+        &self,
+        to: &Destination,
+        addresses: Vec<IpAddr>,
+    ) -> Result<TcpStream, DialError> {
+        let attempts = addresses.into_iter().zip(0..).map(|(address, rank)| {
+            Box::pin(async move {
+                if rank > 0 {
+                    tokio::time::sleep(DIAL_STAGGER * rank).await;
+                }
+                TcpStream::connect(SocketAddr::new(address, to.port)).await
+            })
+        });
+        let (stream, _) = select_ok(attempts).await?;
+        let server = stream.peer_addr()?.ip();
+        if self.own_ports.contains(&to.port)
+            && (server.is_loopback() || server == stream.local_addr()?.ip())
+        {
+            return Err(DialError::Denied(Denial::destination(
+                "own address",
+                format!("{to} is not allowed, because it is the proxy itself"),
+            )));
+        }
+        stream.set_nodelay(true)?;
+        Ok(stream)
     }
 
     pub(crate) async fn resolve(&self, to: &Destination) -> io::Result<Vec<IpAddr>> {
@@ -189,7 +224,7 @@ impl Upstream {
         let mut tls = self.tls.clone();
         tls.alpn_protocols =
             protocols.iter().map(|protocol| protocol.as_bytes().to_vec()).collect();
-        Connector { upstream: self.clone(), tls: Arc::new(tls).into() }
+        Connector { upstream: self.clone(), tls: Arc::new(tls).into(), only_to_opened: false }
     }
 }
 
@@ -207,11 +242,21 @@ pub(crate) fn client_config(roots: RootCertStore) -> ClientConfig {
 pub(crate) struct Connector {
     upstream: Arc<Upstream>,
     tls: TlsConnector,
+    only_to_opened: bool,
 }
 
 impl Connector {
+    /// Makes it a connector for plain HTTP to the addresses that the operator has opened.
+    pub(crate) fn only_to_opened(self) -> Self {
+        Self { only_to_opened: true, ..self }
+    }
+
     async fn connect(self, uri: http::Uri) -> Result<ServerStream, DialError> {
         let (to, tls) = Destination::from_url(&uri).map_err(io::Error::other)?;
+        if self.only_to_opened {
+            let stream = Either::Left(self.upstream.dial_opened(&to).await?);
+            return Ok(ServerStream { stream, relayed: false });
+        }
         let relayed = self.upstream.relaying_proxy(&to, tls).is_some();
         let stream = self.upstream.dial_for(&to, relayed).await?;
         if !tls {

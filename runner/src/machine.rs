@@ -10,6 +10,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 use berth_protocol::account::ModelLogin;
+use berth_protocol::agent_kind::Driver;
 use berth_protocol::identity::MODEL_RELAY_PATH;
 use berth_protocol::lease::Checkpoint;
 use berth_protocol::model::ModelEndpoint;
@@ -187,6 +188,11 @@ impl Machine {
             },
         });
         let model = self.model.as_ref();
+        if session.plan.agent.driver() == Driver::Acp {
+            let usual = model.into_iter().flat_map(ModelEndpoint::variables);
+            self.variables.extend(usual.map(|(name, value)| (name.to_owned(), value)));
+            return Ok(());
+        }
         Claude::add_variables(session, &self.paths.config, route, model, &mut self.variables);
         Ok(())
     }

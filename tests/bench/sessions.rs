@@ -101,7 +101,7 @@ pub(crate) fn console(bed: &mut Bed) {
     bed.serve("");
     bed.pool("p", "");
     bed.berth("env update p --agent claude").ok();
-    bed.berth_with_input("model connect", "key").ok();
+    bed.berth_with_input("model connect --no-verify", "key").ok();
     let runtime = tokio::runtime::Runtime::new().unwrap();
     let [long, short] = [1000, 1].map(|turns| runtime.block_on(with_turns(bed, turns)));
     let browser = Browser::start(bed, "open.js");

@@ -230,15 +230,16 @@ fn a_missing_or_wrong_key_says_how_to_add_it() {
         bed.start(&["--claude-bin", "claude"]);
         assert_eq!(bed.berth("run hello").fails_with("berth model connect").status, 125);
         assert_eq!(bed.json("session list"), json!([]));
-        bed.berth_with_input("model connect --base-url http://llm.test", "key")
+        bed.berth_with_input("model connect --base-url http://internal.test", "key")
             .fails_with("https://");
-        bed.berth_with_input("model connect", "wrong-key").ok();
+        bed.berth_with_input("model connect --no-verify", "wrong-key").ok();
         bed.berth("run --agent shell --model x true").fails_with("the shell agent takes no model");
 
         bed.turn("run", "hello").fails_with(1, "401 Unauthorized. The key was refused");
         bed.berth_with_input("model connect", "sk-ant-oat01-token")
             .fails_with("subscription token");
-        bed.berth_with_input("model connect --base-url https://llm.test", "wrong-key").ok();
+        bed.berth_with_input("model connect --base-url https://llm.test --no-verify", "wrong-key")
+            .ok();
         bed.turn("run", "hello").fails_with(1, "refused the key (401)");
     });
 }

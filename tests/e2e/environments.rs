@@ -142,7 +142,7 @@ fn a_member_sees_only_their_own_and_what_is_shared() {
             "env update team --network full",
             "env create mine --shared",
             "credential add team --name x --host a.test --secret-file secret",
-            "model connect --org --secret-file secret",
+            "model connect --no-verify --org --secret-file secret",
             "image probe default",
             "image import x rootfs.tar.zst",
             "user add other@a.test",

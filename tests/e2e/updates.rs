@@ -90,11 +90,13 @@ fn a_name_in_use_is_replaced_only_when_asked(bed: &Bed) {
         bed.berth_with_input(&add.replace("api", "API"), "https://b.test/").fails_with("--replace");
         bed.berth_with_input(&format!("{add} --replace"), "https://b.test/").ok();
     }
-    let connect = |flags: &str| bed.berth_with_input(&format!("model connect {flags}"), "key").ok();
+    let connect = |flags: &str| {
+        bed.berth_with_input(&format!("model connect --no-verify {flags}"), "key").ok()
+    };
     connect("--org --base-url https://llm.test --header X-Key");
     assert!(connect("--org").contains("only to https://llm.test. Its headers: X-Key."));
     assert!(bed.berth("model show").ok().contains("https://llm.test"));
-    let replaced = bed.berth_with_input("model connect --org --replace", "key");
+    let replaced = bed.berth_with_input("model connect --no-verify --org --replace", "key");
     assert!(replaced.stderr.contains("dropped: X-Key"), "{}", replaced.stderr);
     assert!(replaced.ok().contains("only to https://api.anthropic.com"));
     bed.berth_with_input("git connect git.test --username lead", "first").ok();

@@ -35,6 +35,10 @@ pub(crate) struct Task {
     /// The model for the agent to use
     #[arg(long)]
     model: Option<String>,
+    /// Whose model API to use: anthropic, openai, google, bedrock, vertex or foundry [default: a
+    /// connected one that suits the agent and the model]
+    #[arg(long)]
+    provider: Option<berth_protocol::model::Provider>,
     /// The permission mode, such as plan or acceptEdits
     #[arg(long, value_name = "MODE")]
     permission_mode: Option<String>,
@@ -80,6 +84,7 @@ impl Task {
             git_ref: self.git_ref,
             agent: self.agent,
             model: self.model,
+            provider: self.provider,
             permission_mode: self.permission_mode,
             allowed_tools: self
                 .allowed_tools

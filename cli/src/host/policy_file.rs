@@ -5,10 +5,11 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
-use berth_protocol::account::{Bedrock, GitLogin, ModelLogin};
+use berth_protocol::account::{Bedrock, GitLogin, ModelLogin, Vertex};
 use berth_protocol::credential::{Credential, CredentialWithSecret, default_prefix};
 use berth_protocol::egress::{GitHost, Policy};
 use berth_protocol::environment::{Inspect, NetworkLevel, check_branch_patterns};
+use berth_protocol::model::Provider;
 use berth_protocol::{Host, HostRule, Repository, Secret, limits};
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
@@ -69,8 +70,9 @@ struct Git {
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Model {
+    provider: Option<Provider>,
     base_url: Option<String>,
-    secret_file: PathBuf,
+    secret_file: Option<PathBuf>,
     header: Option<String>,
     prefix: Option<String>,
     #[serde(default)]
@@ -79,6 +81,7 @@ struct Model {
     #[serde(default)]
     secret_headers: BTreeMap<String, PathBuf>,
     bedrock: Option<Bedrock>,
+    vertex: Option<Vertex>,
     #[serde(default)]
     allow_fetch: bool,
 }
@@ -128,13 +131,29 @@ impl PolicyFile {
             ..Policy::default()
         };
         if let Some(model) = self.model {
-            let Model { base_url, header, prefix, headers, bedrock, .. } = model;
+            let Model { provider, base_url, header, prefix, headers, bedrock, vertex, .. } = model;
             let secret_headers =
                 model.secret_headers.into_iter().map(|(name, file)| Ok((name, secret(&file)?)));
-            let key = secret(&model.secret_file)?;
+            let key = model.secret_file.as_deref().map(secret).transpose()?;
             let secret_headers = secret_headers.collect::<Result<_>>()?;
-            let login =
-                ModelLogin { base_url, key, header, prefix, headers, secret_headers, bedrock };
+            let login = ModelLogin {
+                base_url,
+                key,
+                header,
+                prefix,
+                headers,
+                secret_headers,
+                bedrock,
+                provider,
+                vertex,
+                model: None,
+                free: None,
+            };
+            ensure!(
+                login.key.is_some() || login.is_gateway(),
+                "the model needs a secret_file, unless base_url is a server that takes no key"
+            );
+            ensure!(!login.uses_host_role(), "only a berth server can use the host's AWS role");
             berth_proxy::check_model_login(&login)?;
             policy.model = Some(login);
             policy.allow_model_fetch = model.allow_fetch;

@@ -27,6 +27,7 @@ pub(super) struct RoutineEntry {
     repos: Vec<Repository>,
     r#ref: Option<String>,
     model: Option<String>,
+    provider: Option<berth_protocol::model::Provider>,
     permission_mode: Option<String>,
     #[serde(deserialize_with = "values::list")]
     allowed_tools: Vec<String>,
@@ -132,6 +133,7 @@ impl RoutineEntry {
             repositories: self.repos,
             git_ref: self.r#ref,
             model: self.model,
+            provider: self.provider,
             permission_mode: self.permission_mode,
             allowed_tools: self.allowed_tools,
             pr: self.pr,

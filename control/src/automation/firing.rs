@@ -118,7 +118,7 @@ impl Control {
         let mut plan = plan::for_task(&id, &user, &environment.spec, &request)?;
         self.apply_ceilings(&environment.id, &mut plan.environment).await?;
         self.define_agent(&mut plan).await?;
-        self.check_can_start(&user, &plan).await?;
+        self.check_can_start(&user, &mut plan).await?;
         if foreign.is_some()
             && self.store.pool(plan.environment.pool_id().as_str()).await?.isolation
                 == Isolation::Process

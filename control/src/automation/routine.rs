@@ -20,6 +20,7 @@ pub(crate) fn session_request(spec: &RoutineSpec) -> NewSession {
         repositories: spec.repositories.clone(),
         git_ref: spec.git_ref.clone(),
         agent: spec.agent,
+        provider: spec.provider,
         model: spec.model.clone(),
         permission_mode: spec.permission_mode.clone(),
         allowed_tools: spec.allowed_tools.clone(),
@@ -64,7 +65,9 @@ pub(crate) fn revise(
         *trigger = trigger.clone().normalised().at(format_args!("github[{index}]"))?;
     }
     // Planning a session now finds the mistakes that would otherwise fail every run.
-    plan::for_task(&SessionId::generate(), user, &environment.spec, &session_request(&spec))?;
+    let plan =
+        plan::for_task(&SessionId::generate(), user, &environment.spec, &session_request(&spec))?;
+    spec.provider.map(|it| crate::models::check_pair(plan.agent, it)).transpose()?;
 
     // The database stores whole milliseconds.
     for time in &mut spec.at {

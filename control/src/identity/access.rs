@@ -34,6 +34,8 @@ pub(crate) enum Resource<'a> {
     Agents,
     Users,
     OrgModelKey,
+    /// Prices, and the host's AWS role, which the operator pays for.
+    ModelCosts,
     GitHubApps,
     Pools,
     Team,
@@ -79,6 +81,7 @@ pub(crate) fn check(user: &User, action: Action, resource: Resource) -> Result<(
             | Resource::Images
             | Resource::Agents
             | Resource::OrgModelKey
+            | Resource::ModelCosts
             | Resource::GitHubApps
             | Resource::Pools,
             Action::Use,
@@ -88,6 +91,9 @@ pub(crate) fn check(user: &User, action: Action, resource: Resource) -> Result<(
         }
         (Resource::Images, Action::Change) => only_owners("import, build or probe an image"),
         (Resource::Agents, Action::Change) => only_owners("add, install or remove an agent"),
+        (Resource::ModelCosts, Action::Change) => {
+            only_owners("set what a model costs, or use the host's AWS role")
+        }
         (Resource::OrgModelKey, Action::Change) => only_owners("set the model key for everyone"),
         (Resource::GitHubApps, Action::Change) => only_owners("make or remove a GitHub App"),
         (Resource::Pools, Action::Change) => only_owners("manage or inspect pools"),

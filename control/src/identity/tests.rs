@@ -1,9 +1,8 @@
 //! Tests of the queries in this folder, on SQLite and on PostgreSQL.
 
-use berth_protocol::account::{ModelLogin, ModelScope, TokenKind};
+use berth_protocol::account::TokenKind;
 use berth_protocol::credential::{Credential, CredentialWithSecret};
 
-use super::Service;
 use super::queries::audit::AuditRange;
 use super::queries::signing_keys::Purpose;
 use crate::testing::*;
@@ -33,9 +32,22 @@ async fn tokens_and_secrets_are_not_stored_in_the_clear(site: Site) {
         )
         .await
         .unwrap();
-    let key = |key: &str| ModelLogin::new(Secret::new(key));
-    store.put_login(owner, Service::Model(ModelScope::Org), &key("hunter3")).await.unwrap();
-    store.put_login(owner, Service::Model(ModelScope::User), &key("hunter4")).await.unwrap();
+    // The keys are stored as release 0.1.0 stored them.
+    for (holder, key) in [("org", "hunter3"), (owner.as_str(), "hunter4")] {
+        let login =
+            serde_json::json!({"key": key, "bedrock": {"access_key_id": "A", "region": "r"}});
+        let sealed = store.seal(&format!("{holder} model"), &login).await.unwrap();
+        let query = sqlx::query(
+            "INSERT INTO connections (holder, service, owner_id, sealed) VALUES ($1, 'model', $2, $3)",
+        );
+        query.bind(holder).bind(owner.as_str()).bind(sealed).execute(&store.writer).await.unwrap();
+    }
+    store.migrate_model_keys().await.unwrap();
+    let model_key = async |user| {
+        let login = store.logins(&user).await.unwrap().model_for_claude().cloned().unwrap();
+        assert_eq!(login.provider().as_str(), "bedrock");
+        login.key.unwrap()
+    };
 
     let sql = "SELECT sealed FROM credentials UNION ALL SELECT sealed FROM connections UNION ALL \
                SELECT hash FROM tokens";
@@ -49,9 +61,9 @@ async fn tokens_and_secrets_are_not_stored_in_the_clear(site: Site) {
         store.credentials_with_secrets(&environment).await.unwrap()[0].secret.expose(),
         "hunter2"
     );
-    assert_eq!(store.logins(owner).await.unwrap().model.unwrap().1.key.expose(), "hunter4");
+    assert_eq!(model_key(owner.clone()).await.expose(), "hunter4");
     let member = store.add_user("member@a.test", Role::Member).await.unwrap().user_id;
-    assert_eq!(store.logins(&member).await.unwrap().model.unwrap().1.key.expose(), "hunter3");
+    assert_eq!(model_key(member).await.expose(), "hunter3");
 
     sqlx::query("UPDATE credentials SET settings = REPLACE(settings, 'a.test', 'b.test')")
         .execute(&store.writer)

@@ -6,7 +6,9 @@ use std::time::Duration;
 
 use berth_protocol::account::ModelLogin;
 use berth_protocol::egress::{EgressRecord, Policy};
+use berth_protocol::environment::AgentKind;
 use berth_protocol::lease::Lease;
+use berth_protocol::model::Provider;
 use berth_protocol::usage::ModelUsage;
 use berth_protocol::{ErrorKind, Repository, SessionId};
 use berth_proxy::{Limits, Phase, Proxy};
@@ -39,12 +41,21 @@ pub(crate) struct Relays {
 /// A proxy with one session's policy.
 pub(crate) struct Relay {
     pub(crate) proxy: Proxy,
+    agent: AgentKind,
     policy: PolicySender,
 }
 
 impl Relay {
     pub(crate) fn model(&self) -> Option<ModelLogin> {
         self.policy.borrow().as_ref()?.model.clone()
+    }
+
+    /// Only Claude Code, on Anthropic's API, can be given a new key while it runs. Any other agent's
+    /// first token lasts as long as the lease.
+    pub(crate) fn takes_expired_tokens(&self) -> bool {
+        self.model().is_some_and(|model| {
+            self.agent != AgentKind::Claude || model.provider() != Provider::Anthropic
+        })
     }
 
     pub(crate) fn repositories(&self) -> Vec<Repository> {
@@ -81,7 +92,7 @@ impl Control {
         )
         .map_err(|error| ControlError::internal("start a proxy", &error))?
         .metered(usage_sender);
-        let new = Arc::new(Relay { proxy, policy });
+        let new = Arc::new(Relay { proxy, agent: session.plan.agent, policy });
         let relay = self.relays().entry(key.clone()).or_insert(new.clone()).clone();
         if Arc::ptr_eq(&relay, &new) {
             // The tasks outlive this request, so they get a span of their own.

@@ -63,7 +63,7 @@ fn knows_default(agent: AgentKind) -> bool {
 }
 
 /// Whether `text` is safe as the value of a flag.
-fn is_word(text: &str) -> bool {
+pub(crate) fn is_word(text: &str) -> bool {
     (1..=1024).contains(&text.len()) && !text.starts_with('-') && !text.contains(char::is_control)
 }
 

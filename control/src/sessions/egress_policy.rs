@@ -3,10 +3,10 @@
 
 use std::sync::Arc;
 
-use berth_protocol::account::{Bedrock, ModelLogin};
-use berth_protocol::egress::{GitHost, PLACEHOLDER, Policy};
+use berth_protocol::account::ModelLogin;
+use berth_protocol::egress::{GitHost, Policy};
 use berth_protocol::environment::{EnvironmentSpec, NetworkLevel};
-use berth_protocol::{Host, PoolId, Repository, Secret};
+use berth_protocol::{Host, PoolId, Repository};
 
 use super::queries::sessions::SessionRecord;
 use crate::Control;
@@ -52,10 +52,10 @@ impl Control {
         policy.branch = Some(plan.branch.clone());
         policy.signature = (plan.routine.is_some() || session.progress.auto_fix)
             .then(|| crate::automation::github::signature(session));
-        if !plan.agent.has_model() {
-            policy.model = None;
-        } else if let Some((allowance, seconds)) =
-            self.store.allowance(session, jiff::Timestamp::now()).await?
+        self.add_model(plan, &logins, &mut policy).await?;
+        if policy.model.is_some()
+            && let Some((allowance, seconds)) =
+                self.store.allowance(session, jiff::Timestamp::now()).await?
         {
             policy.model_allowance = Some(allowance);
             policy.renew_in_secs = Some(policy.renew_in_secs.unwrap_or(seconds).min(seconds));
@@ -66,14 +66,12 @@ impl Control {
     /// The policy for a runner that gets no secrets. It says only which kind of model API is behind
     /// the relay.
     pub(crate) async fn policy_without_secrets(&self, session: &SessionRecord) -> Result<Policy> {
-        let bedrock =
-            self.store.logins(&session.owner).await?.model.and_then(|(_, login)| login.bedrock);
-        let bedrock =
-            bedrock.map(|bedrock| Bedrock { access_key_id: PLACEHOLDER.into(), ..bedrock });
-        Ok(Policy {
-            model: Some(ModelLogin { bedrock, ..ModelLogin::new(Secret::new(PLACEHOLDER)) }),
-            ..Policy::default()
-        })
+        let logins = self.store.logins(&session.owner).await?;
+        // An operator's wrapper may run Claude Code whatever the session's agent is.
+        let for_wrapper = (!session.plan.agent.has_model())
+            .then(|| logins.model_for_claude().cloned().unwrap_or_default());
+        let login = logins.model_for(&session.plan).cloned().or(for_wrapper);
+        Ok(Policy { model: login.map(ModelLogin::without_secrets), ..Policy::default() })
     }
 
     /// A policy without the environment's credentials, the GitHub App's tokens and the session's
@@ -101,8 +99,7 @@ impl Control {
             repositories: repositories.to_vec(),
             push_branches: spec.push_branches.clone(),
             git_hosts: git_hosts.collect(),
-            model: logins.model.clone().map(|(_, login)| login),
-            model_prices: self.config.model_prices.clone(),
+            model: logins.model_for_claude().cloned(),
             allow_model_fetch: spec.allow_model_fetch,
             ..Policy::default()
         })

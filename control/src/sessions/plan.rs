@@ -90,6 +90,7 @@ pub(crate) fn for_task(
             .clone()
             .or(options.base.as_ref().map(|base| format!("refs/heads/{base}"))),
         branch: branch(id, &request.prompt),
+        provider: request.provider,
         model: settings.model,
         permission_mode: settings.permission_mode,
         allowed_tools: request.allowed_tools.clone(),
@@ -253,6 +254,7 @@ fn base_plan(user: &User, environment: EnvironmentSpec) -> Plan {
         git_ref: None,
         branch: String::new(),
         author_email: user.email.clone(),
+        provider: None,
         model: None,
         permission_mode: None,
         allowed_tools: Vec::new(),

@@ -35,16 +35,10 @@ impl Control {
     }
 
     /// Fails if a session with this plan could not start: for lack of disk space, a model key or
-    /// its pool.
-    pub(crate) async fn check_can_start(&self, user: &User, plan: &Plan) -> Result<()> {
+    /// its pool. It also fixes the plan's provider.
+    pub(crate) async fn check_can_start(&self, user: &User, plan: &mut Plan) -> Result<()> {
         self.store.disk.require_space()?;
-        if plan.agent.has_model() && self.store.logins(&user.user_id).await?.model.is_none() {
-            return Err(ControlError::new(
-                ErrorCode::ModelKeyMissing,
-                "the claude agent needs a model key. Store one with `berth model connect`, or run \
-                 commands with `--agent shell`",
-            ));
-        }
+        self.choose_model(&user.user_id, plan).await?;
         self.require_pool(plan).await
     }
 }

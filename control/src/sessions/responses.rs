@@ -47,6 +47,7 @@ impl Control {
             environment_id,
             environment: plan.environment.name,
             agent: plan.agent,
+            provider: plan.provider,
             model: plan.model,
             permission_mode: plan.permission_mode.or(default_mode),
             repositories: plan.repositories,

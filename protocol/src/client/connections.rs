@@ -5,6 +5,8 @@ use reqwest::Method;
 use super::{Client, REQUEST_TIMEOUT, Result, json, segment, send};
 use crate::account::{Connections, GitHost, GitLogin, ModelKeyOptions, ModelLogin, ModelScope};
 use crate::github::{App, AppOptions, Authorisation, ManifestCode, ManifestForm};
+use crate::model::Provider;
+use crate::usage::{ListedPrice, Price};
 
 impl Client {
     /// Lists the repositories that the caller's git tokens can reach, with this in their names.
@@ -39,23 +41,45 @@ impl Client {
         self.send_empty(Method::DELETE, &format!("/v1/connections/git/{}", segment(host))).await
     }
 
-    /// Stores a model key.
+    /// Stores a model key. Returns what may be wrong with it.
     pub async fn connect_model(
         &self,
         scope: ModelScope,
         login: &ModelLogin,
         options: &ModelKeyOptions,
-    ) -> Result<()> {
+    ) -> Result<Option<String>> {
         let request = self
             .request(Method::PUT, &format!("/v1/connections/model/{scope}"))
             .query(options)
             .json(login);
-        send(request.timeout(REQUEST_TIMEOUT)).await.map(drop)
+        let response = send(request.timeout(REQUEST_TIMEOUT)).await?;
+        let warning = response.headers().get(crate::account::KEY_WARNING_HEADER);
+        Ok(warning.and_then(|text| text.to_str().ok()).map(Into::into))
     }
 
-    /// Removes a model key.
-    pub async fn disconnect_model(&self, scope: ModelScope) -> Result<()> {
-        self.send_empty(Method::DELETE, &format!("/v1/connections/model/{scope}")).await
+    /// Removes a model key. The provider may be left out if the scope has only one key.
+    pub async fn disconnect_model(
+        &self,
+        scope: ModelScope,
+        provider: Option<Provider>,
+    ) -> Result<()> {
+        let request = self.request(Method::DELETE, &format!("/v1/connections/model/{scope}"));
+        send(request.query(&[("provider", provider)]).timeout(REQUEST_TIMEOUT)).await.map(drop)
+    }
+
+    /// Lists the prices of models.
+    pub async fn model_prices(&self) -> Result<Vec<ListedPrice>> {
+        self.get("/v1/model-prices").await
+    }
+
+    /// Sets the team's price for a model.
+    pub async fn set_model_price(&self, price: &Price) -> Result<()> {
+        self.send_json(Method::PUT, "/v1/model-prices", price).await
+    }
+
+    /// Removes the team's price for a model.
+    pub async fn remove_model_price(&self, model: &str) -> Result<()> {
+        self.send_empty(Method::DELETE, &format!("/v1/model-prices/{}", segment(model))).await
     }
 
     /// Lists the registered GitHub Apps.

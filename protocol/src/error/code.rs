@@ -111,6 +111,10 @@ error_codes! {
     IdempotencyKeyReused = "idempotency_key_reused" => Conflict,
     /// The agent needs a model key, and none is stored.
     ModelKeyMissing = "model_key_missing" => InvalidRequest,
+    /// The provider refused the model key, so it was not stored.
+    ModelKeyInvalid = "model_key_invalid" => InvalidRequest,
+    /// The agent, the provider and the model cannot work together.
+    ModelUnsupported = "model_unsupported" => InvalidRequest,
     /// The session's agent cannot do what was asked.
     AgentUnsupported = "agent_unsupported" => InvalidRequest,
     /// The git host did not let the server read the repository.

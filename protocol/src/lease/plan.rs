@@ -38,6 +38,10 @@ pub struct Plan {
     /// The email address of the session's owner.
     pub author_email: String,
     pub git_identity: Option<GitIdentity>,
+    /// Whose model API the session uses. A session from release 0.1.0 has none, and uses the first
+    /// that suits its agent.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub provider: Option<crate::model::Provider>,
     pub model: Option<String>,
     pub permission_mode: Option<String>,
     pub allowed_tools: Vec<String>,

@@ -1,73 +1,145 @@
 //! Detects model requests that would bypass the allowlist, by asking the model's servers to fetch a
-//! URL.
+//! URL. The same pass estimates the size of the prompt.
 
 use std::fmt;
-use std::io::Read;
 
-use http::HeaderMap;
-use http::header::CONTENT_ENCODING;
-use serde::de::{Deserialize, Deserializer, MapAccess, SeqAccess, Visitor};
+use berth_protocol::model::Api;
+use serde::de::{DeserializeSeed, Deserializer, MapAccess, SeqAccess, Visitor};
+use serde_json::value::RawValue;
 
+use super::json::folded;
 use crate::denial::Denial;
 
-/// Denies a request that asks the model's servers to contact another host.
-pub(crate) fn check_no_fetch(headers: &HeaderMap, body: &[u8]) -> Result<(), Denial> {
-    let unreadable = || {
-        Denial::request(
-            "model fetch",
-            "cannot check the model request: it must be JSON of at most 32 MiB, plain or in gzip",
-        )
-    };
-    let json: JsonSummary =
-        match headers.get_all(CONTENT_ENCODING).iter().collect::<Vec<_>>()[..] {
-            [] => serde_json::from_slice(body),
-            [encoding] if encoding == "gzip" => {
-                let inflated = flate2::read::MultiGzDecoder::new(body)
-                    .take(crate::body::MAX_BUFFERED_BODY as u64);
-                serde_json::from_reader(std::io::BufReader::new(inflated))
-            }
-            _ => return Err(unreadable()),
-        }
-        .map_err(|_| unreadable())?;
-    match json.fetch {
-        None => Ok(()),
-        Some(what) => Err(Denial::request(
-            "model fetch",
-            format!(
-                "this model request is not allowed, because {what} would bypass the allowlist. To \
-                 allow it: berth env update NAME --allow-model-fetch"
-            ),
-        )),
+/// Prose and code have about this many bytes in a token.
+const BYTES_PER_TOKEN: usize = 4;
+
+/// An image costs far fewer tokens than its base64 would as text.
+const MAX_MEDIA_BYTES: usize = 2000 * BYTES_PER_TOKEN;
+
+/// The tools of Gemini that contact no host that the request chooses.
+const GEMINI_TOOLS: [&str; 6] = [
+    "functiondeclarations",
+    "computeruse",
+    "codeexecution",
+    "googlesearch",
+    "googlesearchretrieval",
+    "enterprisewebsearch",
+];
+
+pub(super) fn denial(what: &str) -> Denial {
+    Denial::request(
+        "model fetch",
+        format!(
+            "this model request is not allowed, because {what} would bypass the allowlist. To \
+             allow it: berth env update NAME --allow-model-fetch"
+        ),
+    )
+}
+
+/// What a request has in it. The check streams the request and stores only this, so it uses almost
+/// no memory and sees every repeat of a key.
+#[derive(Default)]
+pub(super) struct Summary {
+    /// The first feature that would fetch.
+    pub(super) fetch: Option<&'static str>,
+    prompt_bytes: usize,
+}
+
+impl Summary {
+    /// An estimate of the request's input tokens.
+    pub(super) fn tokens(&self) -> u32 {
+        self.prompt_bytes.div_ceil(BYTES_PER_TOKEN) as u32
     }
 }
 
-/// A summary of a JSON value. The check streams the value and stores only this, so it uses almost
-/// no memory and sees every repeat of a key.
-#[derive(Default)]
-struct JsonSummary {
-    /// The feature in the value that would fetch, if any.
-    fetch: Option<&'static str>,
-    /// The feature that the value would name if it were a `type`.
-    as_type: Option<&'static str>,
-    has_items: bool,
+/// Returns `None` if the body is not JSON.
+pub(super) fn summarise(api: Api, body: &[u8]) -> Option<Summary> {
+    let mut summary = Summary::default();
+    let mut json = serde_json::Deserializer::from_slice(body);
+    Walk { api, key: "", summary: &mut summary }.deserialize(&mut json).ok()?;
+    json.end().ok().map(|()| summary)
 }
 
-impl<'de> Deserialize<'de> for JsonSummary {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_any(JsonSummary::default())
+/// Whether a key holds data that the servers do not act on: a tool's arguments and schemas, or the
+/// record of an earlier search. Keys are [`folded`].
+fn is_inert(api: Api, key: &str) -> bool {
+    match api {
+        Api::Messages => matches!(key, "input" | "inputschema" | "inputexamples" | "schema"),
+        Api::Responses | Api::ChatCompletions => matches!(
+            key,
+            "parameters"
+                | "arguments"
+                | "schema"
+                | "inputschema"
+                | "outputschema"
+                | "metadata"
+                | "clientmetadata"
+                | "annotations"
+                | "action"
+                | "results"
+        ),
+        Api::Gemini => {
+            matches!(key, "args" | "response" | "parameters" | "labels" | "partmetadata")
+                || key.ends_with("schema")
+        }
+    }
+}
+
+/// The feature that would fetch, if a string under this key is one.
+fn fetch_by_text(api: Api, key: &str, text: &str) -> Option<&'static str> {
+    let is_inline = text.starts_with("data:");
+    match (api, key) {
+        (Api::Messages, "type") if text == "url" => Some("a URL source"),
+        (Api::Messages, "type") => text.starts_with("web_fetch").then_some("the web fetch tool"),
+        (Api::Messages, _) => None,
+        (Api::Gemini, "cachedcontent") => Some("the tools of cached content"),
+        _ if key.ends_with("url") || key.ends_with("uri") => (!is_inline).then_some("a file's URL"),
+        // Some servers also take a URL where base64 belongs, and base64 has no colon.
+        (_, "data" | "filedata") => {
+            let has_scheme = text.bytes().take(64).any(|byte| byte == b':');
+            (has_scheme && !is_inline).then_some("a file's URL")
+        }
+        _ => None,
+    }
+}
+
+/// The feature that would fetch, if `key` is one in an object under `parent`.
+fn fetch_by_key(api: Api, parent: &str, key: &str) -> Option<&'static str> {
+    match (api, parent) {
+        (_, "mcpservers") => Some("a remote MCP server"),
+        (Api::Gemini, "tools") if key == "urlcontext" => Some("the URL context tool"),
+        (Api::Gemini, "tools") if !GEMINI_TOOLS.contains(&key) => {
+            Some("a tool that the provider runs")
+        }
+        _ => None,
+    }
+}
+
+/// Visits the value of `key`, or an item of it.
+struct Walk<'a> {
+    api: Api,
+    key: &'a str,
+    summary: &'a mut Summary,
+}
+
+impl<'de> DeserializeSeed<'de> for Walk<'_> {
+    type Value = ();
+
+    fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<(), D::Error> {
+        deserializer.deserialize_any(self)
     }
 }
 
 macro_rules! visit_scalars {
     ($($method:ident($($type:ty)?),)+) => {
-        $(fn $method<E>(self $(, _: $type)?) -> Result<JsonSummary, E> {
-            Ok(self)
+        $(fn $method<E>(self $(, _: $type)?) -> Result<(), E> {
+            Ok(())
         })+
     };
 }
 
-impl<'de> Visitor<'de> for JsonSummary {
-    type Value = JsonSummary;
+impl<'de> Visitor<'de> for Walk<'_> {
+    type Value = ();
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("JSON")
@@ -75,70 +147,31 @@ impl<'de> Visitor<'de> for JsonSummary {
 
     visit_scalars!(visit_unit(), visit_bool(bool), visit_i64(i64), visit_u64(u64), visit_f64(f64),);
 
-    fn visit_str<E>(self, text: &str) -> Result<JsonSummary, E> {
-        let as_type = match text {
-            "url" => Some("a URL source"),
-            _ => text.starts_with("web_fetch").then_some("the web fetch tool"),
-        };
-        Ok(JsonSummary { as_type, ..self })
+    fn visit_str<E>(self, text: &str) -> Result<(), E> {
+        let Self { api, key, summary } = self;
+        summary.fetch = summary.fetch.or(fetch_by_text(api, key, text));
+        let is_media = key == "data" || key.ends_with("url");
+        summary.prompt_bytes += if is_media { text.len().min(MAX_MEDIA_BYTES) } else { text.len() };
+        Ok(())
     }
 
-    fn visit_seq<A: SeqAccess<'de>>(mut self, mut items: A) -> Result<JsonSummary, A::Error> {
-        while let Some(item) = items.next_element::<JsonSummary>()? {
-            self.fetch = self.fetch.or(item.fetch);
-            self.has_items = true;
+    fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<(), A::Error> {
+        let Self { api, key, summary } = self;
+        while items.next_element_seed(Walk { api, key, summary: &mut *summary })?.is_some() {}
+        Ok(())
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut entries: A) -> Result<(), A::Error> {
+        let Self { api, key: parent, summary } = self;
+        while let Some(key) = entries.next_key::<String>()? {
+            let key = &folded(&key);
+            summary.fetch = summary.fetch.or(fetch_by_key(api, parent, key));
+            if is_inert(api, key) {
+                summary.prompt_bytes += entries.next_value::<&'de RawValue>()?.get().len();
+            } else {
+                entries.next_value_seed(Walk { api, key, summary: &mut *summary })?;
+            }
         }
-        Ok(self)
-    }
-
-    fn visit_map<A: MapAccess<'de>>(mut self, mut entries: A) -> Result<JsonSummary, A::Error> {
-        while let Some((key, value)) = entries.next_entry::<String, JsonSummary>()? {
-            self.fetch = self.fetch.or(match key.as_str() {
-                // A tool's arguments and schemas are the user's data, which the servers do not act
-                // on.
-                "input" | "input_schema" | "input_examples" | "schema" => None,
-                "mcp_servers" if value.has_items => Some("mcp_servers"),
-                "type" => value.as_type,
-                _ => value.fetch,
-            });
-        }
-        Ok(self)
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use std::io::Write;
-
-    use serde_json::json;
-
-    use super::*;
-
-    #[test]
-    fn a_request_that_fetches_is_refused_plain_or_compressed() {
-        for body in [
-            r#"{"mcp_servers": [{"url": "https://b.test"}], "mcp_servers": []}"#,
-            r#"{"tools": [{"type": "web_fetch_20250910"}]}"#,
-            r#"{"messages": [{"content": [{"type": "tool_result",
-                "content": [{"source": {"typ\u0065": "url"}}]}]}]}"#,
-            "{} trailing",
-        ] {
-            assert!(check_no_fetch(&HeaderMap::new(), body.as_bytes()).is_err(), "{body}");
-            let mut gzip = flate2::write::GzEncoder::new(Vec::new(), Default::default());
-            gzip.write_all(body.as_bytes()).unwrap();
-            let headers = HeaderMap::from_iter([(CONTENT_ENCODING, "gzip".parse().unwrap())]);
-            assert!(check_no_fetch(&headers, &gzip.finish().unwrap()).is_err(), "{body}");
-        }
-    }
-
-    #[test]
-    fn a_mention_of_a_url_is_not_a_fetch() {
-        let body = json!({
-            "mcp_servers": [],
-            "tools": [{"name": "web_fetch", "input_schema": {"type": "url"}}],
-            "messages": [{"content": [{"type": "text", "text": "url"},
-                {"type": "tool_use", "input": {"source": {"type": "url"}}}]}],
-        });
-        assert_eq!(check_no_fetch(&HeaderMap::new(), body.to_string().as_bytes()), Ok(()));
+        Ok(())
     }
 }

@@ -1,61 +1,84 @@
 //! Parses the token usage in a model's response while the response streams to the client.
 
+use std::time::Duration;
+
 use base64::prelude::{BASE64_STANDARD, Engine};
-use berth_protocol::usage::{ModelUsage, Price};
+use berth_protocol::model::Api;
+use berth_protocol::usage::ModelUsage;
 use serde_json::Value;
 
-use super::prices;
+use super::meter::Bill;
+use super::prices::{self, Terms};
+use super::usage_formats::{self, Searches};
 
 /// More than any real record. A longer one is dropped.
 const MAX_RECORD_BYTES: usize = 16 << 20;
-
-const USD_PER_SEARCH: f64 = 0.01;
 
 /// Estimates the output of a response that ended before its final count. Prose has about four bytes
 /// per token.
 const BYTES_PER_TOKEN: usize = 3;
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 enum Framing {
     Whole,
     ServerSentEvents,
     AwsEventStream,
 }
 
-/// Collects the usage of one response.
+/// Collects the usage of one successful response.
 pub(super) struct UsageParser {
+    bill: Bill,
     framing: Framing,
     pending: Vec<u8>,
+    /// The model that the response names.
     model: String,
-    /// Whether the request's route pins inference to a region. The response can say so too.
-    is_regional: bool,
+    tier: String,
     /// The latest value of each count. Counts are totals, so a later record replaces an earlier
     /// one.
     usage: serde_json::Map<String, Value>,
+    searches: usize,
     /// How much output has come since the last count.
     uncounted_bytes: usize,
+    has_ended: bool,
+    has_failed: bool,
 }
 
 impl UsageParser {
-    pub(super) fn new(content_type: &str, is_regional: bool) -> Self {
-        let framing = match content_type.split(';').next().unwrap_or_default().trim() {
+    pub(super) fn new(bill: Bill, content_type: &str) -> Self {
+        let content_type = content_type.split(';').next().unwrap_or_default().trim().to_lowercase();
+        let framing = match content_type.as_str() {
             "text/event-stream" => Framing::ServerSentEvents,
             "application/vnd.amazon.eventstream" => Framing::AwsEventStream,
             _ => Framing::Whole,
         };
         Self {
+            bill,
             framing,
             pending: Vec::new(),
             model: String::new(),
-            is_regional,
+            tier: String::new(),
             usage: Default::default(),
+            searches: 0,
             uncounted_bytes: 0,
+            has_ended: false,
+            has_failed: false,
         }
     }
 
-    /// Whether the response has reported any usage yet.
-    pub(super) fn has_counts(&self) -> bool {
-        !self.usage.is_empty()
+    /// Whether the stream has said that nothing more is to come.
+    pub(super) fn has_ended(&self) -> bool {
+        self.has_ended
+    }
+
+    /// How long to go on reading after the client has left. Only the Messages API has counts at the
+    /// start. With the others, a client could leave just before the end to hide its reasoning tokens.
+    pub(super) fn patience(&self) -> Duration {
+        Duration::from_secs(match self.bill.api {
+            _ if self.bill.budget.is_free => 0,
+            _ if self.framing == Framing::Whole => 600,
+            Api::Messages if !self.usage.is_empty() => 0,
+            _ => 5,
+        })
     }
 
     /// Parses the next chunk of the response.
@@ -70,44 +93,77 @@ impl UsageParser {
         if rest.len() <= MAX_RECORD_BYTES {
             pending.drain(..pending.len() - rest.len());
             self.pending = pending;
+        } else {
+            self.uncounted_bytes += rest.len();
         }
     }
 
     fn parse_record(&mut self, record: &Value) {
-        let message = record.get("message").unwrap_or(record);
-        if let Some(model) = message["model"].as_str() {
-            self.model = model.to_owned();
+        let reading = usage_formats::read(self.bill.api, record);
+        for (field, text) in [(&mut self.model, reading.model), (&mut self.tier, reading.tier)] {
+            if let Some(text) = text.filter(|text| !text.is_empty()) {
+                text.clone_into(field);
+            }
         }
-        if let Some(counts) = message["usage"].as_object() {
-            self.usage.extend(counts.clone().into_iter().filter(|(_, count)| !count.is_null()));
-            self.uncounted_bytes = 0;
+        self.uncounted_bytes += reading.output_bytes;
+        if let Some(Value::Object(counts)) = reading.counts {
+            self.usage.extend(counts.into_iter().filter(|(_, count)| !count.is_null()));
+            if !reading.lacks_output {
+                self.uncounted_bytes = 0;
+            }
         }
-        let output = ["text", "thinking", "partial_json"]
-            .into_iter()
-            .filter_map(|key| record["delta"][key].as_str());
-        self.uncounted_bytes += output.map(str::len).sum::<usize>();
+        self.searches = match reading.searches {
+            Searches::None => self.searches,
+            Searches::OneMore => self.searches + 1,
+            Searches::Total(total) => total,
+        };
+        self.has_ended |= reading.is_last;
+        self.has_failed |= reading.is_error;
     }
 
-    /// Returns the usage and its cost, or `None` if the response reported no usage.
-    pub(super) fn finish(&mut self, operator_prices: &[Price]) -> Option<ModelUsage> {
-        if let Framing::Whole = self.framing {
-            self.parse_record(&serde_json::from_slice(&self.pending).ok()?);
+    /// Parses a body that is not a stream, or a stream's last line if it has no line break.
+    fn parse_rest(&mut self) {
+        if self.framing == Framing::ServerSentEvents {
+            return self.feed(b"\n");
         }
-        if self.usage.is_empty() {
+        let rest = std::mem::take(&mut self.pending);
+        match serde_json::from_slice(&rest).unwrap_or_default() {
+            // Gemini streams an array unless it is asked for events.
+            Value::Array(records) => records.iter().for_each(|record| self.parse_record(record)),
+            record => self.parse_record(&record),
+        }
+        if self.usage.is_empty() && !self.has_failed {
+            self.uncounted_bytes = self.uncounted_bytes.max(rest.len());
+        }
+    }
+
+    /// Returns the usage and its cost. What the response has not counted is estimated, so only a
+    /// response that failed before any output is free.
+    pub(super) fn finish(&mut self) -> Option<ModelUsage> {
+        self.parse_rest();
+        if self.usage.is_empty() && self.has_failed && self.uncounted_bytes == 0 {
             return None;
         }
+        self.usage.entry("input_tokens").or_insert(self.bill.estimated_input.into());
         let mut usage = Value::from(std::mem::take(&mut self.usage));
         let estimated =
             count(&usage, "/output_tokens") + self.uncounted_bytes.div_ceil(BYTES_PER_TOKEN) as f64;
         usage["output_tokens"] = estimated.into();
-        let is_regional = self.is_regional || usage["inference_geo"] == "us";
+        let model = if self.model.is_empty() { &self.bill.model } else { &self.model };
         let price = |counts: &Value| {
+            let prompt =
+                ["/input_tokens", "/cache_read_input_tokens", "/cache_creation_input_tokens"];
+            let terms = Terms {
+                is_regional: self.bill.is_regional || usage["inference_geo"] == "us",
+                tier: &self.tier,
+                prompt_tokens: prompt.iter().map(|pointer| count(counts, pointer)).sum(),
+            };
+            let names = match counts["model"].as_str() {
+                Some(own) => [own, own],
+                None => [model.as_str(), self.bill.model.as_str()],
+            };
+            let prices = prices::for_model(names, &terms, &self.bill.budget.prices);
             let is_fast = usage["speed"] == "fast" && counts["type"] != "advisor_message";
-            let prices = prices::for_model(
-                counts["model"].as_str().unwrap_or(&self.model),
-                is_regional,
-                operator_prices,
-            );
             charge(counts, prices.map(|price| if is_fast { 2.0 * price } else { price }))
         };
         // The top-level counts leave out compaction, an advisor and a model that declined.
@@ -121,12 +177,13 @@ impl UsageParser {
         let whole = price(&usage);
         let summed = billed.map(price).fold(ModelUsage::default(), sum);
         let is_summed = fell_back || summed.cost >= whole.cost && !iterations.is_empty();
-        let searches =
-            nanodollars(count(&usage, "/server_tool_use/web_search_requests") * USD_PER_SEARCH);
-        Some(sum(
-            if is_summed { summed } else { whole },
-            ModelUsage { cost: searches, ..ModelUsage::default() },
-        ))
+        let searches = self.searches as f64 + count(&usage, "/server_tool_use/web_search_requests");
+        let fees = ModelUsage {
+            cost: nanodollars(prices::for_searches(model, searches)),
+            ..ModelUsage::default()
+        };
+        let total = sum(if is_summed { summed } else { whole }, fees);
+        Some(if self.bill.budget.is_free { ModelUsage { cost: 0, ..total } } else { total })
     }
 }
 
@@ -176,8 +233,13 @@ impl Framing {
         };
         match self {
             Self::Whole => None,
-            Self::ServerSentEvents => memchr::memchr(b'\n', bytes)
-                .map(|end| (json(bytes[..end].strip_prefix(b"data:")), end + 1)),
+            Self::ServerSentEvents => memchr::memchr(b'\n', bytes).map(|end| {
+                let record = match bytes[..end].strip_prefix(b"data:").map(<[u8]>::trim_ascii) {
+                    Some(b"[DONE]") => "[DONE]".into(),
+                    data => json(data),
+                };
+                (record, end + 1)
+            }),
             // Two lengths and a checksum, then headers, the payload and another checksum.
             Self::AwsEventStream => {
                 let length =
@@ -192,113 +254,4 @@ impl Framing {
 }
 
 #[cfg(test)]
-mod tests {
-    use serde_json::json;
-
-    use super::*;
-
-    const START: &str = "event: message_start\r\ndata: {\"message\": {\"model\": \
-                         \"claude-sonnet-4-6\", \"usage\": {\"input_tokens\": 1000, \
-                         \"output_tokens\": 1, \"cache_read_input_tokens\": 10000, \
-                         \"cache_creation_input_tokens\": 400}}}\r\n\r\ndata: {\"delta\": \
-                         {\"text\": \"data: {\\\"usage\\\": 0}\"}}\n\n";
-    const END: &str = "data: {\"usage\": {\"input_tokens\": null, \"output_tokens\": 100}}\n\n";
-
-    fn read(content_type: &str, text: &str, size: usize, prices: &[Price]) -> Option<(u64, u32)> {
-        let mut parser = UsageParser::new(content_type, false);
-        text.as_bytes().chunks(size).for_each(|chunk| parser.feed(chunk));
-        parser.finish(prices).map(|usage| (usage.cost, usage.output_tokens))
-    }
-
-    #[test]
-    fn a_stream_costs_the_same_wherever_its_chunks_end() {
-        for size in [1, 7, 1000] {
-            assert_eq!(
-                read("text/event-stream; charset=utf-8", &[START, END].concat(), size, &[]),
-                Some((9_000_000, 100))
-            );
-        }
-    }
-
-    #[test]
-    fn an_incomplete_response_is_estimated() {
-        assert_eq!(read("text/event-stream", START, 50, &[]).unwrap().1, 1 + 18 / 3);
-    }
-
-    fn usd(model: &str, path: &str, usage: Value) -> f64 {
-        let mut parser = UsageParser::new("application/json", prices::is_regional_route(path));
-        parser.feed(json!({"model": model, "usage": usage}).to_string().as_bytes());
-        parser.finish(&[]).unwrap().cost as f64 / 1e9
-    }
-
-    #[test]
-    fn each_iteration_counts_once_at_its_own_models_price() {
-        let step = |kind: &str, model: Option<&str>, output: u32| {
-            json!({
-                "type": kind,
-                "model": model,
-                "input_tokens": 1000,
-                "output_tokens": output,
-            })
-        };
-        let (own, opus) = (step("message", None, 100), Some("claude-opus-4-6"));
-        for (iterations, expected) in [
-            (json!([]), 0.0045),
-            (json!([own]), 0.0045),
-            (json!([step("compaction", None, 1000), own]), 0.0045 + 0.018),
-            (json!([step("advisor_message", opus, 1000), own]), 0.0045 + 0.03),
-            (json!([step("message", opus, 0), step("fallback_message", None, 100)]), 0.0045),
-            (
-                json!([step("message", opus, 1000), step("fallback_message", None, 100)]),
-                0.0045 + 0.03,
-            ),
-            (json!([step("message", None, 1)]), 0.0045),
-        ] {
-            let usage =
-                json!({"input_tokens": 1000, "output_tokens": 100, "iterations": iterations});
-            assert!(
-                (usd("claude-sonnet-4-6", "/v1/messages", usage) - expected).abs() < 1e-9,
-                "{iterations}"
-            );
-        }
-    }
-
-    #[test]
-    fn inference_in_one_region_costs_a_tenth_more() {
-        for (model, path, geo, expected) in [
-            ("claude-sonnet-4-6", "/v1/messages", "global", 3.0),
-            ("claude-sonnet-4-6", "/v1/messages", "not_available", 3.0),
-            ("claude-sonnet-4-6", "/v1/messages", "us", 3.3),
-            (
-                "claude-sonnet-4-6",
-                "/model/eu.anthropic.claude-sonnet-4-6/invoke-with-response-stream",
-                "",
-                3.3,
-            ),
-            ("claude-sonnet-4-6", "/model/global.anthropic.claude-sonnet-4-6/invoke", "", 3.0),
-            (
-                "claude-sonnet-4-20250514",
-                "/model/us.anthropic.claude-sonnet-4-20250514-v1%3A0/invoke",
-                "",
-                3.0,
-            ),
-        ] {
-            assert_eq!(
-                usd(model, path, json!({"input_tokens": 1_000_000, "inference_geo": geo})),
-                expected,
-                "{path} {geo}"
-            );
-        }
-    }
-
-    #[test]
-    fn an_unknown_model_has_the_highest_price_until_the_operator_sets_one() {
-        let response = r#"{"model": "House-1", "usage": {"input_tokens": 1000}}"#;
-        assert_eq!(read("application/json", response, 9, &[]), Some((15_000_000, 0)));
-        assert_eq!(
-            read("application/json", response, 9, &["house=1,2".parse().unwrap()]),
-            Some((1_000_000, 0))
-        );
-        assert_eq!(read("application/json", r#"{"type": "error"}"#, 9, &[]), None);
-    }
-}
+mod tests;

@@ -40,6 +40,10 @@ pub(crate) struct Settings {
     /// The model for the agent to use
     #[arg(long)]
     model: Option<String>,
+    /// Whose model API to use: anthropic, openai, google, bedrock, vertex or foundry [default: a
+    /// connected one that suits the agent and the model]
+    #[arg(long)]
+    provider: Option<berth_protocol::model::Provider>,
     /// The permission mode, such as plan or acceptEdits
     #[arg(long, value_name = "MODE")]
     permission_mode: Option<String>,
@@ -230,6 +234,7 @@ impl Settings {
             ),
             git_ref: self.git_ref.or(old.git_ref),
             model: self.model.or(old.model),
+            provider: self.provider.or(old.provider),
             permission_mode: self.permission_mode.or(old.permission_mode),
             allowed_tools: given_or(self.allowed_tools, old.allowed_tools),
             pr: self.pr || old.pr,
@@ -271,6 +276,7 @@ enum Setting {
     Repo,
     Ref,
     Model,
+    Provider,
     PermissionMode,
     AllowedTools,
     Pr,
@@ -293,6 +299,7 @@ impl UnsetFlag {
                 Setting::Repo => spec.repositories.clear(),
                 Setting::Ref => spec.git_ref = None,
                 Setting::Model => spec.model = None,
+                Setting::Provider => spec.provider = None,
                 Setting::PermissionMode => spec.permission_mode = None,
                 Setting::AllowedTools => spec.allowed_tools.clear(),
                 Setting::Pr => {

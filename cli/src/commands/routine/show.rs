@@ -60,6 +60,7 @@ pub(super) fn describe(routine: &Routine) -> String {
         ("Prompt", excerpt(&spec.prompt, 200)),
         ("Environment", join(&spec.environment, "")),
         ("Agent", join(spec.agent, "")),
+        ("Provider", join(spec.provider, "")),
         ("Model", join(&spec.model, "")),
         ("Approved tools", spec.allowed_tools.join(", ")),
         ("Repositories", join(&spec.repositories, "\n")),

@@ -42,6 +42,7 @@ pub(super) fn describe(session: &Session) -> String {
         ("Prompts", join(session.prompts.iter().map(prompts::describe), "\n")),
         ("Environment", session.environment.clone()),
         ("Agent", session.agent.to_string()),
+        ("Provider", join(session.provider, "")),
         ("Model", join(&session.model, "")),
         ("Mode", join(&session.permission_mode, "")),
         ("Repositories", join(&session.repositories, "\n")),

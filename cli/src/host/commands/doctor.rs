@@ -196,8 +196,8 @@ async fn check_server(context: &Context, checks: &mut Vec<Check>) {
             Status::Failed,
             storage.problem.map_or(Ok(space), |problem| Err(anyhow!(problem))),
         ));
-        let model =
-            client.connections().await?.model.map(|scope| format!("the {scope} key is stored"));
+        let providers = crate::output::join(client.connections().await?.model_providers, ", ");
+        let model = (!providers.is_empty()).then(|| format!("a key is stored for {providers}"));
         checks.push(Check::new(
             "model",
             Status::Warning,

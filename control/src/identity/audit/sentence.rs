@@ -34,6 +34,8 @@ POST connections/github/{host}/webhook: create a secret for their webhooks on {h
 DELETE connections/github/{host}/webhook: remove the secret for their webhooks on {host}
 PUT connections/model/{scope}: store {scope} model key[ for {url}]
 DELETE connections/model/{scope}: remove {scope} model key
+PUT model-prices: set the price of a model[: {model}]
+DELETE model-prices/{model}: remove the price of {model}
 PUT declarations: apply environments and routines from a file[: {name}]
 POST declarations/preview: preview environments and routines from a file
 POST environments: create the environment[ {name}]

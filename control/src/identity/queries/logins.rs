@@ -2,6 +2,7 @@
 //! sealed row of `connections`.
 
 use berth_protocol::account::{GitLogin, ModelLogin, ModelScope};
+use berth_protocol::model::Provider;
 use berth_protocol::{Host, Secret, UserId};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -9,15 +10,15 @@ use serde::de::DeserializeOwned;
 use crate::automation::github::{AppRecord, Link, Site};
 use crate::infra::db::{FromRow, Store, decode_error, to_json};
 use crate::infra::error::Result;
+use crate::models::{ConnectedKey, StoredKey};
 
 /// The `holder` of a login that serves every user.
 const ORG: &str = "org";
-const MODEL: &str = "model";
 
 /// What a login is for.
 pub(crate) enum Service<'a> {
     Git(&'a Host, u16),
-    Model(ModelScope),
+    Model(ModelScope, Provider),
     GitHubApp(&'a Site),
     GitHubLink(&'a Site),
     /// The secret of a user's own webhooks.
@@ -29,8 +30,8 @@ impl Service<'_> {
     fn key(&self, user: &UserId) -> (String, String) {
         match self {
             Self::Git(host, port) => (user.to_string(), format!("git:{host}:{port}")),
-            Self::Model(ModelScope::User) => (user.to_string(), MODEL.into()),
-            Self::Model(ModelScope::Org) => (ORG.into(), MODEL.into()),
+            Self::Model(ModelScope::User, provider) => (user.to_string(), model_service(*provider)),
+            Self::Model(ModelScope::Org, provider) => (ORG.into(), model_service(*provider)),
             Self::GitHubApp(site) => app_key(site),
             Self::GitHubLink(site) => (user.to_string(), format!("github:{}", site.name())),
             Self::GitHubReceiver(site) => {
@@ -38,6 +39,10 @@ impl Service<'_> {
             }
         }
     }
+}
+
+fn model_service(provider: Provider) -> String {
+    format!("model:{provider}")
 }
 
 fn app_key(site: &Site) -> (String, String) {
@@ -48,8 +53,8 @@ fn app_key(site: &Site) -> (String, String) {
 #[derive(Default)]
 pub(crate) struct Logins {
     pub(crate) git: Vec<(Host, u16, GitLogin)>,
-    /// The user's own model key, or else the organisation's.
-    pub(crate) model: Option<(ModelScope, ModelLogin)>,
+    /// The user's own model keys, and the organisation's.
+    pub(crate) models: Vec<ConnectedKey>,
     pub(crate) github_apps: Vec<(Site, AppRecord)>,
     github_links: Vec<(Site, Link)>,
 }
@@ -196,13 +201,37 @@ impl Store {
                 logins.github_apps.push((Site::parse(authority)?, self.unseal(&record, &sealed)?));
             } else if let Some(authority) = service.strip_prefix("github:") {
                 logins.github_links.push((Site::parse(authority)?, self.unseal(&record, &sealed)?));
-            } else if holder != ORG {
-                logins.model = Some((ModelScope::User, self.unseal(&record, &sealed)?));
-            } else if logins.model.is_none() {
-                logins.model = Some((ModelScope::Org, self.unseal(&record, &sealed)?));
+            } else if service.starts_with("model:") {
+                let scope = if holder == ORG { ModelScope::Org } else { ModelScope::User };
+                logins.models.push(ConnectedKey { scope, stored: self.unseal(&record, &sealed)? });
             }
         }
         Ok(logins)
+    }
+
+    /// Files the model keys of release 0.1.0 under their providers. SQL cannot do that, because a
+    /// key's provider is sealed with it, under the row's name.
+    pub(crate) async fn migrate_model_keys(&self) -> Result<()> {
+        let query = sqlx::query_as::<_, ConnectionRow>(
+            "SELECT holder, service, sealed FROM connections WHERE service = 'model'",
+        );
+        for ConnectionRow { holder, service, sealed } in query.fetch_all(&self.reader).await? {
+            let Ok(login) = self.unseal::<ModelLogin>(&format!("{holder} {service}"), &sealed)
+            else {
+                tracing::warn!("cannot read the model key of {holder}, so it is left as it is");
+                continue;
+            };
+            let service = model_service(login.provider());
+            let key = StoredKey { login, preferred_at: Some(jiff::Timestamp::now()) };
+            let sealed = self.seal(&format!("{holder} {service}"), &key).await?;
+            let query = sqlx::query(
+                "UPDATE connections SET service = $2, sealed = $3
+                 WHERE holder = $1 AND service = 'model'
+                 AND NOT EXISTS (SELECT 1 FROM connections WHERE holder = $1 AND service = $2)",
+            );
+            query.bind(holder).bind(service).bind(sealed).execute(&self.writer).await?;
+        }
+        Ok(())
     }
 
     /// Lists the GitHub hosts for which the user has a webhook secret.

@@ -20,6 +20,8 @@ pub(crate) enum Setting {
     Team,
     /// Where the image `default` came from, as JSON.
     DefaultImage,
+    /// The prices that owners have set for models, as JSON.
+    ModelPrices,
     /// It has no value. Its row is locked while a credential is made or revoked.
     RevocationLock,
 }
@@ -33,6 +35,7 @@ impl Setting {
             Self::PoolSecret => "pool_secret",
             Self::Team => "team",
             Self::DefaultImage => "default_image",
+            Self::ModelPrices => "model_prices",
             Self::RevocationLock => "revocation_lock",
         }
     }

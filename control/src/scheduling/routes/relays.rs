@@ -25,32 +25,31 @@ pub(super) fn routes() -> Routes {
 }
 
 /// Forwards a request to the session's model API, with the real key.
-async fn relay_model(
-    control: App,
-    agent: Result<SessionAuth>,
-    mut request: Request,
-) -> Result<Response> {
-    let relay = match agent {
+async fn relay_model(control: App, mut request: Request) -> Result<Response> {
+    let headers = with_key_as_bearer(request.headers());
+    let relay = match SessionAuth::from_headers(&headers, &control, Expiry::Enforced).await {
         Ok(agent) => open_relay(&control, &agent).await?,
-        // On Bedrock, Claude Code cannot be given a new key while it runs. So its first token lasts
-        // as long as the lease.
         Err(expired) => {
-            let relay = open_relay(
-                &control,
-                &SessionAuth::from_headers(request.headers(), &control, Expiry::Ignored).await?,
-            )
-            .await?;
-            Some(relay)
-                .filter(|relay| relay.model().is_some_and(|model| model.bedrock.is_some()))
-                .ok_or(expired)?
+            let agent = SessionAuth::from_headers(&headers, &control, Expiry::Ignored).await?;
+            let relay = open_relay(&control, &agent).await?;
+            Some(relay).filter(|relay| relay.takes_expired_tokens()).ok_or(expired)?
         }
     };
     remove_oauth_betas(request.headers_mut());
-    let base = relay.model().map(|model| model.base_url()).ok_or_else(|| {
+    let base = relay.model().map(|model| model.endpoint().base_url).ok_or_else(|| {
         forbidden("the session has no model. Store a key with: berth model connect")
     })?;
     let url = format!("{}{}", base.trim_end_matches('/'), path_after(&request, MODEL_RELAY_PATH));
     forward(&relay, &url, request).await
+}
+
+/// The header that has the session's token. Each provider's clients send a key in their own way.
+fn with_key_as_bearer(headers: &HeaderMap) -> HeaderMap {
+    let key = ["x-api-key", "x-goog-api-key", "api-key"].iter().find_map(|name| headers.get(*name));
+    let bearer =
+        key.and_then(|key| HeaderValue::from_str(&format!("Bearer {}", key.to_str().ok()?)).ok());
+    let value = headers.get(header::AUTHORIZATION).cloned().or(bearer);
+    value.map(|value| (header::AUTHORIZATION, value)).into_iter().collect()
 }
 
 /// Claude Code takes the session's token for a subscriber's login, and asks for OAuth betas. The

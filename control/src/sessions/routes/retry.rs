@@ -31,7 +31,7 @@ async fn retry_session(
     let mut plan = plan::for_retry(&failed, environment.spec);
     control.apply_ceilings(&environment.id, &mut plan.environment).await?;
     control.define_agent(&mut plan).await?;
-    control.check_can_start(&user, &plan).await?;
+    control.check_can_start(&user, &mut plan).await?;
     let StoredMessage { session, turn, seq } = control.store.retry_session(&id, plan).await?;
     Ok(Json(Sent {
         url: control.session_url(&id),

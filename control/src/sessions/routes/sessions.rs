@@ -110,7 +110,7 @@ async fn create_session(
     let mut plan = plan::for_task(&id, &user, &environment.spec, &request)?;
     control.apply_ceilings(&environment.id, &mut plan.environment).await.at("environment")?;
     control.define_agent(&mut plan).await?;
-    control.check_can_start(&user, &plan).await?;
+    control.check_can_start(&user, &mut plan).await?;
     if let (None, Some(identity)) = (&user.git_identity, &plan.git_identity) {
         control.store.set_git_identity(&user.user_id, identity).await?;
     }

@@ -65,4 +65,9 @@ pub(super) fn set_variables(
             set("ANTHROPIC_AUTH_TOKEN", key);
         }
     }
+    // Subagents and small tasks ask for Claude's models by name, which a local server lacks.
+    let own = model.default_model.as_ref().filter(|it| model.is_gateway && !it.contains("claude"));
+    for (size, own) in ["HAIKU", "SONNET", "OPUS"].into_iter().zip(own.into_iter().cycle()) {
+        variables.entry(format!("ANTHROPIC_DEFAULT_{size}_MODEL")).or_insert(own.clone());
+    }
 }

@@ -1,0 +1,181 @@
+//! Tries a model key before it is stored.
+//!
+//! The check sends an empty request to the route that inference uses, through a proxy like a
+//! session's. That costs nothing, and a server checks the key before it finds the request empty. A
+//! list of models would prove less: llama.cpp serves it with any key.
+//!
+//! Only a plain refusal counts. A server that is down, or that only the runners can reach, must
+//! still be connectable.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use berth_protocol::account::ModelLogin;
+use berth_protocol::egress::Policy;
+use berth_protocol::model::Provider;
+use berth_proxy::{Limits, Phase, Proxy};
+use serde_json::{Value, json};
+use tokio::sync::{mpsc, watch};
+
+use super::tokens::TokenError;
+use crate::Control;
+use crate::infra::error::{ControlError, Result};
+
+const TIMEOUT: Duration = Duration::from_secs(10);
+
+/// What a check has shown. Each text says what is wrong, and what to do.
+#[derive(Debug, PartialEq)]
+pub(super) enum Verdict {
+    Works,
+    Unsure(String),
+    Refused(String),
+}
+
+/// The routes to try, in order, until one exists. They are below the base URL.
+fn probes(login: &ModelLogin) -> Vec<String> {
+    let model = login.model.as_deref();
+    match login.provider() {
+        Provider::Anthropic => vec!["/v1/messages".into()],
+        Provider::OpenAi => vec!["/chat/completions".into(), "/responses".into()],
+        Provider::Google => vec!["/v1beta/models".into()],
+        Provider::Bedrock => {
+            let model = model.filter(|it| it.contains("anthropic.") || it.starts_with("arn:"));
+            let model = model.unwrap_or("global.anthropic.claude-sonnet-4-6");
+            vec![format!("/model/{}/invoke", model.replace(':', "%3A").replace('/', "%2F"))]
+        }
+        Provider::Vertex => {
+            vec!["/v1/publishers/google/models/gemini-2.5-flash:generateContent".into()]
+        }
+        Provider::Foundry => vec!["/anthropic/v1/messages".into(), "/openai/v1/responses".into()],
+    }
+}
+
+/// The server's own words for an error, on one line.
+fn complaint(body: &[u8]) -> String {
+    let json: Value = serde_json::from_slice(body).unwrap_or_default();
+    let places = ["/error/message", "/message", "/Message", "/error", "/detail"];
+    let text = places.iter().find_map(|place| json.pointer(place)?.as_str());
+    let text = text.or_else(|| std::str::from_utf8(body).ok()?.strip_prefix("berth: "));
+    let words = Vec::from_iter(text.unwrap_or_default().split_whitespace()).join(" ");
+    words.trim_end_matches('.').chars().filter(|c| !c.is_control()).take(300).collect()
+}
+
+fn judge(login: &ModelLogin, status: u16, body: &[u8]) -> Verdict {
+    let (url, provider, said) = (login.base_url(), login.provider(), complaint(body));
+    let answer =
+        format!("{url} answered {status}{}{said}", if said.is_empty() { "" } else { ": " });
+    let says = |words: &[&str]| words.iter().any(|word| said.to_lowercase().contains(word));
+    let is_refusal = match (provider, status) {
+        // The key is good, but may not be for the model that was tried.
+        (Provider::Bedrock, 403) => {
+            !says(&["perform: bedrock:invoke", "to the model", "model access"])
+        }
+        (Provider::Google, 400) => says(&["api key"]),
+        (Provider::Google | Provider::Vertex, 403) => true,
+        (_, status) => status == 401 || status == 403 && says(&["key", "token", "auth"]),
+    };
+    match status {
+        _ if is_refusal && login.key.is_none() => {
+            Verdict::Refused(format!("{answer}. The server needs a key"))
+        }
+        _ if is_refusal => Verdict::Refused(format!(
+            "{answer}. Check that the key is complete, has not expired, and is for {provider}"
+        )),
+        // llama.cpp answers 500 to an empty request for the Messages API.
+        500 if says(&["required"]) => Verdict::Works,
+        200..300 if serde_json::from_slice::<Value>(body).is_ok() => Verdict::Works,
+        400 | 422 => Verdict::Works,
+        404 if says(&["model", "deployment"]) => Verdict::Works,
+        200..400 | 404 | 405 => {
+            Verdict::Unsure(format!("{answer}, which is not {provider}'s API. Check the base URL"))
+        }
+        502 if body.starts_with(b"berth: ") => Verdict::Unsure(said),
+        _ => Verdict::Unsure(answer),
+    }
+}
+
+impl Control {
+    /// Tries the login. If it has no model and its server has only one, that becomes its model.
+    pub(super) async fn try_model_key(&self, login: &mut ModelLogin) -> Result<Verdict> {
+        let sendable = match self.sendable_login(login).await {
+            Ok((sendable, _)) => sendable,
+            Err(TokenError::Refused(why)) => return Ok(Verdict::Refused(why)),
+            Err(TokenError::Unavailable(why)) => return Ok(Verdict::Unsure(why)),
+        };
+        let policy = Policy { model: Some(sendable.clone()), ..Policy::default() };
+        let policy = watch::Sender::new(Some(Arc::new(policy)));
+        let (audit, _decisions) = mpsc::channel(16);
+        let upstream = self.config.upstream.clone();
+        let proxy =
+            Proxy::new(upstream, Phase::Agent, Limits::default(), policy.subscribe(), audit)
+                .map_err(|error| ControlError::internal("start a proxy", &error))?;
+        let (base, url) = (login.endpoint().base_url, login.base_url());
+        let check = async {
+            let mut verdict = Verdict::Works;
+            for route in probes(&sendable) {
+                let empty = (!route.ends_with("/models")).then(|| json!({}));
+                let (status, body) =
+                    match proxy.call(&format!("{base}{route}"), empty.as_ref()).await {
+                        Ok(response) => response,
+                        Err(denial) if url.starts_with("http:") => {
+                            return Verdict::Refused(denial.to_string());
+                        }
+                        Err(denial) => return Verdict::Unsure(denial.to_string()),
+                    };
+                verdict = judge(&sendable, status, &body);
+                if status != 404 {
+                    break;
+                }
+            }
+            if login.provider() == Provider::OpenAi
+                && login.is_gateway()
+                && login.model.is_none()
+                && let Ok((200, list)) = proxy.call(&format!("{base}/models"), None).await
+            {
+                login.model = only_model(&list);
+            }
+            verdict
+        };
+        let timed_out = |_| Verdict::Unsure(format!("{url} did not answer in time"));
+        Ok(tokio::time::timeout(TIMEOUT, check).await.unwrap_or_else(timed_out))
+    }
+}
+
+fn only_model(list: &[u8]) -> Option<String> {
+    match serde_json::from_slice::<Value>(list).ok()?["data"].as_array()?.as_slice() {
+        [model] => model["id"].as_str().filter(|id| crate::sessions::is_word(id)).map(Into::into),
+        _ => None,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_plain_refusal_keeps_a_key_from_being_stored() {
+        for (provider, status, message, expected) in [
+            ("openai", 401, "Invalid API Key", "refused"),
+            ("openai", 400, "'messages' is required", "works"),
+            ("openai", 404, "File Not Found", "unsure"),
+            ("openai", 403, "Country, region, or territory not supported", "unsure"),
+            ("openai", 429, "You exceeded your current quota", "unsure"),
+            ("anthropic", 500, "'messages' is required", "works"),
+            ("anthropic", 503, "Overloaded", "unsure"),
+            ("google", 400, "API key not valid. Please pass a valid API key.", "refused"),
+            ("vertex", 403, "Vertex AI API has not been used in project p", "refused"),
+            ("bedrock", 403, "The security token included in the request is invalid.", "refused"),
+            ("bedrock", 403, "User: a is not authorized to perform: bedrock:InvokeModel", "unsure"),
+            ("foundry", 404, "The API deployment for this resource does not exist.", "works"),
+        ] {
+            let login = serde_json::from_value(json!({"provider": provider, "key": "k"})).unwrap();
+            let body = json!({"error": {"message": message}}).to_string();
+            let (kind, text) = match judge(&login, status, body.as_bytes()) {
+                Verdict::Works => ("works", message.into()),
+                Verdict::Unsure(text) => ("unsure", text),
+                Verdict::Refused(text) => ("refused", text),
+            };
+            assert!(kind == expected && text.contains(&message[..10]), "{kind}: {text}");
+        }
+    }
+}
