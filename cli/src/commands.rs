@@ -24,6 +24,7 @@ pub(crate) mod login;
 pub(crate) mod model;
 mod own_turn;
 pub(crate) mod pool;
+pub(crate) mod profile;
 mod pull_request;
 pub(crate) mod routine;
 pub(crate) mod run;

@@ -45,8 +45,8 @@ use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::commands::{
     agent, audit, auto_fix, cp, credential, dispatch, env, examples, exec, forward, git, github,
-    help, image, login, model, pool, routine, run, session, shell, ssh, team, token, usage, user,
-    webhook,
+    help, image, login, model, pool, profile, routine, run, session, shell, ssh, team, token,
+    usage, user, webhook,
 };
 use crate::data_dir::DataDir;
 use crate::output::Format;
@@ -131,6 +131,9 @@ enum Command {
     /// List, install and add the agents that sessions run
     #[command(subcommand, after_help = examples::AGENT)]
     Agent(agent::Command),
+    /// Give every session your instructions, skills, commands, subagents and plugins
+    #[command(subcommand, after_help = examples::PROFILE)]
+    Profile(profile::Command),
     /// Manage your tokens for git hosts
     #[command(subcommand, after_help = examples::GIT)]
     Git(git::Command),
@@ -258,6 +261,7 @@ fn execute(
             Command::Env(command) => command.execute(context).await.map(succeeded),
             Command::Credential(command) => command.execute(context).await.map(succeeded),
             Command::Agent(command) => command.execute(context).await.map(succeeded),
+            Command::Profile(command) => command.execute(context).await.map(succeeded),
             Command::Image(command) => command.execute(context).await.map(succeeded),
             Command::Git(command) => command.execute(context).await.map(succeeded),
             Command::Github(command) => command.execute(context).await.map(succeeded),

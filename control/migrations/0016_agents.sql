@@ -23,8 +23,8 @@ CREATE TABLE profiles (
     -- A user's id, or 'org'.
     holder TEXT PRIMARY KEY,
     digest TEXT NOT NULL,
-    -- The managed settings, by the file's path, as JSON.
-    managed TEXT NOT NULL,
+    -- The plugins' names and the managed settings, as JSON.
+    summary TEXT NOT NULL,
     -- Each file's path and size, as JSON.
     files TEXT NOT NULL,
     updated_at BIGINT NOT NULL

@@ -9,6 +9,7 @@
 //! | `scheduling` | Pools, the queue, leases, runners, work orders, machines |
 //! | `environments` | Environments, images, snapshots, prebuilds, credentials |
 //! | `agents` | Custom agents, pinned versions, installed copies |
+//! | `profiles` | Users' and the team's instructions, skills and managed settings |
 //! | `automation` | Routines, triggers, auto-fix, webhooks, GitHub |
 //! | `identity` | Users, tokens, sign-in, access rules, the team, the audit log |
 //! | `models` | Providers' keys, the choice among them, and prices |
@@ -29,6 +30,7 @@ mod identity;
 mod infra;
 mod models;
 mod previews;
+mod profiles;
 mod router;
 mod scheduling;
 mod sessions;

@@ -20,6 +20,7 @@ pub(crate) fn api() -> (axum::Router<Arc<Control>>, OpenApi) {
         .merge(crate::scheduling::router())
         .merge(crate::environments::router())
         .merge(crate::agents::router())
+        .merge(crate::profiles::router())
         .merge(crate::automation::router())
         .merge(crate::identity::router())
         .merge(crate::usage::router())

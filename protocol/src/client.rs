@@ -6,6 +6,7 @@ mod environments;
 mod error;
 mod pools;
 mod ports;
+mod profiles;
 mod routines;
 mod runner;
 mod sessions;

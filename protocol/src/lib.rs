@@ -35,6 +35,7 @@ pub mod overview;
 pub mod patch;
 pub mod pod;
 pub mod pool;
+pub mod profile;
 pub mod routine;
 pub mod session;
 pub mod session_list;

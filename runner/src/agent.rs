@@ -15,7 +15,7 @@ use berth_protocol::{Binary, Secret};
 use bytes::Bytes;
 pub(crate) use claude::Claude;
 pub use claude::find_claude;
-pub(crate) use folders::conversation_files;
+pub(crate) use folders::{config_folder, conversation_files, home};
 pub(crate) use shell::Shell;
 use tokio::sync::oneshot;
 

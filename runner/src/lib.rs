@@ -20,6 +20,7 @@ mod error;
 mod git;
 mod idle_sessions;
 mod machine;
+mod profile;
 mod retry;
 mod runner;
 mod script;

@@ -27,6 +27,13 @@ Examples:
   berth agent install codex --version 2.13.0   # pin the version
   berth agent add mine --install-script install.sh --provider openai -- mine --acp";
 
+pub(crate) const PROFILE: &str = "\
+Examples:
+  berth profile push --dry-run
+  berth profile push
+  berth profile push ~/.codex
+  berth profile push team-profile --team";
+
 pub(crate) const SEND: &str = "\
 Examples:
   berth send last 'Now add a test'

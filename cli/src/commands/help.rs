@@ -13,7 +13,7 @@ use crate::{Cli, Context};
 pub(crate) const GROUPS: [(&str, &[&str]); 8] = [
     ("Sessions", &["run", "send", "session", "open"]),
     ("Inside a session", &["exec", "shell", "cp", "forward", "ssh-config", "ssh-proxy"]),
-    ("Setup", &["model", "agent", "git", "github", "env", "credential", "image"]),
+    ("Setup", &["model", "agent", "profile", "git", "github", "env", "credential", "image"]),
     ("Automation", &["routine", "auto-fix", "webhook"]),
     ("Account and team", &["login", "logout", "token", "usage", "user", "team", "audit"]),
     ("Server", &["up", "down", "service", "doctor", "server", "backup", "restore", "migrate"]),

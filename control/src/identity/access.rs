@@ -32,6 +32,7 @@ pub(crate) enum Resource<'a> {
     Usage,
     Images,
     Agents,
+    TeamProfile,
     Users,
     OrgModelKey,
     /// Prices, and the host's AWS role, which the operator pays for.
@@ -80,6 +81,7 @@ pub(crate) fn check(user: &User, action: Action, resource: Resource) -> Result<(
             Resource::Environment { shared: true, .. }
             | Resource::Images
             | Resource::Agents
+            | Resource::TeamProfile
             | Resource::OrgModelKey
             | Resource::ModelCosts
             | Resource::GitHubApps
@@ -94,6 +96,7 @@ pub(crate) fn check(user: &User, action: Action, resource: Resource) -> Result<(
         (Resource::ModelCosts, Action::Change) => {
             only_owners("set what a model costs, or use the host's AWS role")
         }
+        (Resource::TeamProfile, Action::Change) => only_owners("change the team's profile"),
         (Resource::OrgModelKey, Action::Change) => only_owners("set the model key for everyone"),
         (Resource::GitHubApps, Action::Change) => only_owners("make or remove a GitHub App"),
         (Resource::Pools, Action::Change) => only_owners("manage or inspect pools"),

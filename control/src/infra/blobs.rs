@@ -4,8 +4,8 @@ mod queries;
 mod uploads;
 
 pub(crate) use self::queries::{
-    Referrer, add_reference, expire_all_but, holds, keep, may_read, release_all, release_all_but,
-    release_soon, release_unused_uploads,
+    Referrer, add_reference, expire_all_but, holds, keep, may_read, release, release_all,
+    release_all_but, release_soon, release_unused_uploads,
 };
 
 use std::ops::Range;

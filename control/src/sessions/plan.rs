@@ -249,6 +249,7 @@ fn base_plan(user: &User, environment: EnvironmentSpec) -> Plan {
         agent: AgentKind::Shell,
         custom_agent: None,
         agent_install: None,
+        profiles: None,
         repositories: Vec::new(),
         added_repositories: 0,
         git_ref: None,

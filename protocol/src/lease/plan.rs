@@ -7,6 +7,7 @@ use crate::account::GitIdentity;
 use crate::agent::{AgentInstall, CustomAgent};
 use crate::environment::{AgentKind, EnvironmentSpec};
 use crate::image::ImageBuild;
+use crate::profile::SessionProfiles;
 use crate::session::{PullRequestOptions, Upload};
 use crate::usage::Budget;
 use crate::{Repository, RoutineId, SessionId};
@@ -27,6 +28,9 @@ pub struct Plan {
     pub custom_agent: Option<CustomAgent>,
     /// If present, the session only installs its agent.
     pub agent_install: Option<AgentInstall>,
+    /// The owner's profile and the team's. The server fills this in at each claim.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub profiles: Option<SessionProfiles>,
     pub repositories: Vec<Repository>,
     /// How many of them, at the end, were added after the session was created.
     #[serde(default)]

@@ -104,7 +104,9 @@ impl<'a> Claude<'a> {
                         --permission-prompt-tool stdio";
         // A sandbox's proxy judges each fetch, and neither it nor the relay opens a route for
         // WebFetch's own check.
-        let settings = json!({"enableAllProjectMcpServers": true, "skipWebFetchPreflight": true});
+        let mut settings =
+            json!({"enableAllProjectMcpServers": true, "skipWebFetchPreflight": true});
+        crate::profile::managed::add_for_claude(plan, &mut settings);
 
         let mut arguments: Vec<_> = protocol.split(' ').map(String::from).collect();
         arguments.push(format!("--settings={settings}"));
@@ -125,6 +127,7 @@ impl<'a> Claude<'a> {
         if !instructions.is_empty() {
             arguments.push(format!("--append-system-prompt={}", instructions.join("\n\n")));
         }
+        arguments.extend(crate::profile::plugin_arguments(session, machine));
         let log = machine.paths.debug_log.as_ref();
         arguments.extend(log.map(|log| format!("--debug-file={}", log.display())));
         arguments

@@ -10,7 +10,7 @@ use crate::session::Session;
 
 /// The folder that an agent takes for its user's home. On the runner's own host, the real one is
 /// the operator's, and no checkpoint includes it.
-pub(super) fn home(machine: &Machine) -> String {
+pub(crate) fn home(machine: &Machine) -> String {
     let is_on_host = machine.instance.uses_launcher();
     let own = machine.command(["true"]).variables.remove("HOME").filter(|_| !is_on_host);
     own.unwrap_or_else(|| machine.paths.config.clone())

@@ -108,10 +108,14 @@ impl HostConfig {
         Ok(())
     }
 
+    pub(crate) fn has_files(&self) -> bool {
+        !self.files.is_empty()
+    }
+
     /// Replaces what a resumed session has under the same top-level names, so that the operator's
     /// current configuration applies.
     pub(crate) async fn copy_to(&self, machine: &Machine) -> Result<()> {
-        if self.files.is_empty() {
+        if !self.has_files() {
             return Ok(());
         }
         let path = |name: &str| format!("{}/{name}", machine.paths.config);

@@ -199,6 +199,7 @@ impl Start<'_> {
             }
             Driver::Acp | Driver::Shell => {}
         }
+        crate::profile::apply(session, machine).await?;
         let has_start_scripts = checkout::has_start_scripts(session, machine).await;
         if has_start_scripts {
             let git = GitHelper { session, machine };

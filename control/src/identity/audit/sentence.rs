@@ -54,6 +54,8 @@ PUT,PATCH me/git-identity: change their commit author
 PUT sessions/{id}/ports/{port}/shared: share the preview of port {port} in {id}
 DELETE sessions/{id}/ports/{port}/shared: stop sharing the preview of port {port} in {id}
 POST sessions/{id}/ports/{port}/tickets: open the preview of port {port} in {id}
+PUT profiles/{whose}: push the {whose} profile
+DELETE profiles/{whose}: clear the {whose} profile
 POST routines: create the routine[ {name}]
 PUT,PATCH routines/{routine}: change the routine {routine}
 POST routines/{routine}/resume: resume the routine {routine}

@@ -157,6 +157,16 @@ async fn held_bytes(
     Ok(bytes)
 }
 
+/// Removes a reference.
+pub(crate) async fn release(
+    connection: &mut AnyConnection,
+    referrer: Referrer<'_>,
+    digest: Digest,
+) -> Result<()> {
+    let query = sqlx::query("DELETE FROM blob_uses WHERE holder = $1 AND digest = $2");
+    Ok(query.bind(referrer.id()).bind(digest.to_string()).execute(connection).await.map(drop)?)
+}
+
 /// Makes a reference expire after [`RELEASE_DELAY`].
 pub(crate) async fn release_soon(
     connection: &mut AnyConnection,

@@ -105,6 +105,10 @@ async fn claim(control: App, runner: Runner) -> Result<Json<Option<Assignment>>>
     };
     let fetch = || control.store.claim(&runner, Timestamp::now());
     let claimed = control.poll_until(deadline, Topic::Queue(runner.pool.clone()), fetch).await?;
+    let profiles = match &claimed {
+        Some(claim) => control.store.session_profiles(&claim.session).await?,
+        None => None,
+    };
     Ok(Json(claimed.map(|Claim { lease, session, checkpoint, inbox }| Assignment {
         lease,
         lease_period_ms: control.config.lease_period.as_millis() as u64,
@@ -112,6 +116,7 @@ async fn claim(control: App, runner: Runner) -> Result<Json<Option<Assignment>>>
         title: session.title,
         plan: Plan {
             pull_request: session.progress.pull_request.or(session.plan.pull_request),
+            profiles,
             ..session.plan
         },
         checkpoint,

@@ -13,9 +13,15 @@ use serde_json::Value;
 use crate::machine::{Machine, ModelRoute};
 use crate::session::Session;
 
-/// Claude Code's argument, if there are any settings. Like Claude Code, the session continues if
-/// the API is down.
+/// Claude Code's argument, if the organisation or berth's team profile has any settings.
 pub(super) async fn argument(session: &Session<'_>, machine: &Machine) -> Option<String> {
+    let mut settings = fetch(session, machine).await.unwrap_or_default();
+    crate::profile::managed::add_for_claude(session.plan, &mut settings);
+    (!settings.is_null()).then(|| format!("--managed-settings={settings}"))
+}
+
+/// Like Claude Code, the session continues if the API is down.
+async fn fetch(session: &Session<'_>, machine: &Machine) -> Option<Value> {
     let provider = machine.model.as_ref()?.provider;
     if machine.settings.model_route != ModelRoute::Relay || provider != Provider::Anthropic {
         return None;
@@ -25,7 +31,7 @@ pub(super) async fn argument(session: &Session<'_>, machine: &Machine) -> Option
             let mut settings = settings?;
             // Variables may hold secrets, and every user of the host can read a command line.
             settings.remove("env");
-            (!settings.is_empty()).then(|| format!("--managed-settings={}", Value::from(settings)))
+            (!settings.is_empty()).then(|| Value::from(settings))
         }
         Err(error) => {
             let cause = match error {
