@@ -43,6 +43,7 @@ mod pools;
 mod prebuilds;
 mod process;
 mod protocols;
+mod providers;
 mod pull_requests;
 mod push;
 mod registries;
