@@ -4,6 +4,7 @@
 #[path = "../bed/mod.rs"]
 mod bed;
 
+mod agents;
 mod browser;
 mod files;
 mod fleet;
@@ -25,13 +26,16 @@ use bed::{Bed, Network};
 
 type Benchmark = (&'static str, fn(&mut Bed));
 
-const BENCHMARKS: [Benchmark; 29] = [
+const BENCHMARKS: [Benchmark; 32] = [
     ("warm", start::warm),
     ("cold", start::cold),
     ("burst", start::burst),
     ("snapshot", start::from_a_large_snapshot),
     ("repository", start::one_commit_behind),
     ("claude", start::claude),
+    ("codex", agents::codex),
+    ("gemini", agents::gemini),
+    ("opencode", agents::opencode),
     ("density", footprint::density),
     ("queue", queue::claims),
     ("checkpoint", sessions::checkpoint),

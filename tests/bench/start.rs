@@ -43,7 +43,7 @@ fn cached_start(bed: &Bed, flags: &str, spares: usize) -> Duration {
 }
 
 /// Returns when the session's sandbox has gone, and the warm pool is full again.
-fn finish(bed: &Bed, session: &str, spares: usize) {
+pub(crate) fn finish(bed: &Bed, session: &str, spares: usize) {
     bed.berth(&format!("session delete {session}")).ok();
     std::thread::sleep(Duration::from_millis(400) * spares.min(1) as u32);
     eventually("the sandbox to end", || (bed.processes().len() == 3 + spares).then_some(()));

@@ -9,7 +9,7 @@ use crate::bed::{MODEL_KEY, Remote, sealed, use_tool};
 use crate::claude::{last_request, with_claude};
 
 /// One red pixel.
-const PNG: &str = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mP8z8DwHwAFBQIAX8jx0gAAAAB\
+pub(crate) const PNG: &str = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mP8z8DwHwAFBQIAX8jx0gAAAAB\
                    JRU5ErkJggg==";
 
 fn last_blocks(request: &Value) -> Vec<Value> {

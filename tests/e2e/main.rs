@@ -5,6 +5,7 @@
 #[path = "../bed/mod.rs"]
 mod bed;
 
+mod agent_conformance;
 mod allowlist;
 mod api;
 mod attachments;

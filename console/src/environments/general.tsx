@@ -1,4 +1,5 @@
 // An environment's name, its sandboxes' limits, and who may use it.
+import { AgentField } from "../agent-field";
 import { useGet } from "../api/queries";
 import { Checkbox, SelectField, TextField } from "../ui/fields";
 import { Fold } from "../ui/sections";
@@ -8,11 +9,6 @@ import { dependents } from "./actions";
 import { Lowered } from "./ceiling";
 import { usePools } from "./images";
 import type { TabProps } from "./settings";
-
-export const AGENTS = [
-  { value: "claude", title: "Claude Code" },
-  { value: "shell", title: "Shell: each message is a script" },
-] as const;
 
 function Resources({ environment, form }: TabProps) {
   const hint = (name: "cpus" | "memory_bytes" | "disk_bytes", example: string) => {
@@ -84,7 +80,7 @@ export function GeneralTab(props: TabProps) {
     <>
       <div className="fields">
         <TextField {...form.field("name")} label="Name" />
-        <SelectField {...form.field("agent")} label="Agent" options={[...AGENTS]} />
+        <AgentField {...form.field("agent")} />
         <TextField
           {...form.field("idle_timeout_secs")}
           label="Suspend when idle for"

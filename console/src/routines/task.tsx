@@ -1,17 +1,13 @@
 // What each run does, and where.
+import { AgentField } from "../agent-field";
+import { takesAllowedTools } from "../agent-traits";
 import { useGet } from "../api/queries";
-import { AGENTS } from "../environments/general";
 import { BranchField } from "../repository-fields";
-import { MODELS, MODES, modeValue } from "../session/conversation/choices";
+import { modelsOf, modesOf, modeValue } from "../session/conversation/choices";
 import { SelectField, TextField } from "../ui/fields";
 import { Card } from "../ui/layout";
 import { Fold } from "../ui/sections";
 import type { SectionProps } from "./settings";
-
-const PERMISSION_MODES = [
-  { value: "", title: "The default" },
-  ...MODES.map(({ value, title }) => ({ value, title })),
-];
 
 function EnvironmentField({ form, routine }: SectionProps) {
   const environments = useGet("/v1/environments").data;
@@ -27,6 +23,9 @@ function EnvironmentField({ form, routine }: SectionProps) {
 export function TaskSection(props: SectionProps) {
   const { form } = props;
   const { agent, model, permission_mode, allowed_tools } = form.values;
+  const environments = useGet("/v1/environments").data;
+  const environment = environments?.find(({ id }) => id === form.values.environment);
+  const running = agent || environment?.agent || "claude";
   return (
     <Card title="Task">
       <div className="fields">
@@ -44,7 +43,7 @@ export function TaskSection(props: SectionProps) {
           hint="One on each line, as owner/name or a URL."
         />
         <BranchField
- repository={form.field("repositories").value.trim().split("\n")[0] ?? ""}
+          repository={form.field("repositories").value.trim().split("\n")[0] ?? ""}
           {...form.field("ref")}
           label="Start from"
           placeholder="The default branch"
@@ -56,32 +55,30 @@ export function TaskSection(props: SectionProps) {
         startsOpen={!!(agent || model || permission_mode || allowed_tools)}
       >
         <div className="fields">
-          <SelectField
-            {...form.field("agent")}
-            label="Agent"
-            options={[{ value: "", title: "The environment's agent" }, ...AGENTS]}
-          />
+          <AgentField {...form.field("agent")} unset="The environment's agent" />
           <TextField
             {...form.field("model")}
             label="Model"
-            placeholder="Claude Code's default"
-            suggestions={MODELS.map(({ value }) => value)}
+            placeholder="The default"
+            suggestions={modelsOf(running).map(({ value }) => value)}
           />
           <SelectField
             {...form.field("permission_mode")}
             value={permission_mode && modeValue(permission_mode)}
             label="Permission mode"
-            options={PERMISSION_MODES}
+            options={[{ value: "", title: "The default" }, ...modesOf(running)]}
           />
         </div>
-        <TextField
-          {...form.field("allowed_tools")}
-          label="Approved tools"
-          rows={1}
-          code
-          placeholder="WebFetch"
-          hint="One on each line. Nobody attends a run, so it is denied all but these and Claude's shell, file and search tools."
-        />
+        {(takesAllowedTools(running) || allowed_tools) && (
+          <TextField
+            {...form.field("allowed_tools")}
+            label="Approved tools"
+            rows={1}
+            code
+            placeholder="WebFetch"
+            hint="One on each line. Nobody attends a run, so it is denied all but these and Claude Code's shell, file and search tools."
+          />
+        )}
       </Fold>
     </Card>
   );

@@ -1,6 +1,7 @@
 // All that there is to know about a session.
 import { Fragment, type ReactNode } from "react";
 import { Link } from "wouter";
+import { agentTitle, hasModel } from "../agent-traits";
 import { cost, dateTime, repositoryName } from "../format";
 import { CopyButton } from "../ui/copy";
 import { ExternalLink } from "../ui/layout";
@@ -34,7 +35,7 @@ export function Details({ session, isMine }: SessionProps) {
     Title: <bdi>{session.title}</bdi>,
     Owner: `${session.owner}${session.shared ? ", who shares it with the team" : ""}`,
     Environment: link(`/environments/${session.environment_id}`, session.environment),
-    Agent: session.agent === "claude" ? "Claude" : "Shell",
+    Agent: agentTitle(session.agent),
     Model: session.model,
     Upload: session.upload?.name,
     Repositories: links(session.repositories, repositoryName),
@@ -46,9 +47,9 @@ export function Details({ session, isMine }: SessionProps) {
     Routine: session.routine_id && link(`/routines/${session.routine_id}`, "Started by a routine"),
     "Forked from":
       session.forked_from && link(`/sessions/${session.forked_from}`, "Its parent session"),
-    Cost: session.agent === "claude" && cost(usage.cost_usd ?? 0),
+    Cost: hasModel(session.agent) && cost(usage.cost_usd ?? 0),
     Tokens:
-      session.agent === "claude" &&
+      hasModel(session.agent) &&
       `${tokens(usage.input_tokens)} in, ${tokens(usage.output_tokens)} out, ${tokens(usage.cache_read_tokens)} from the cache`,
     "Sandbox time": formatDuration(Math.round(usage.sandbox_seconds ?? 0)),
     Limits: limits.filter(Boolean).join(" and ") || "None",

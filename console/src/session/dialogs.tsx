@@ -2,6 +2,7 @@
 import { Download } from "lucide-react";
 import type { ReactNode } from "react";
 import { useLocation } from "wouter";
+import { hasTranscript, teleportsConversation } from "../agent-traits";
 import { api, postOnce } from "../api/client";
 import { repositoryName } from "../format";
 import { parseRepository } from "../repository";
@@ -147,7 +148,8 @@ function Teleport({ session }: Props) {
       {hasCheckout(session) && (
         <div className="stack">
           <p className="muted">
-            Run this in your own checkout, to get the session's branch and conversation.
+            Run this in your own checkout, to get the session's branch
+            {teleportsConversation(session.agent) && " and conversation"}.
           </p>
           <Copy text={`berth --teleport ${path.id}`} label="the teleport command" />
         </div>
@@ -158,7 +160,7 @@ function Teleport({ session }: Props) {
             {checkouts.length > 1 ? `Git bundle of ${name.split("/").at(-1)}` : "Git bundle"}
           </ActionButton>
         ))}
-        {session.agent === "claude" && (
+        {hasTranscript(session.agent) && (
           <ActionButton small icon={Download} run={transcript}>
             Transcript
           </ActionButton>

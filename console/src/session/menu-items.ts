@@ -15,6 +15,7 @@ import {
   Users,
 } from "lucide-react";
 import { useLocation } from "wouter";
+import { hasTranscript } from "../agent-traits";
 import { api } from "../api/client";
 import * as actions from "../sessions/actions";
 import { copyText } from "../ui/copy";
@@ -88,12 +89,17 @@ export function useMenuItems({ session, isMine }: SessionProps, open: (name: Dia
       hasBegun && { title: "Fork", icon: GitFork, run: () => open("fork") },
       hasBegun &&
         !isArchived &&
-        (hasCheckout(session) || session.agent === "claude") && {
+        (hasCheckout(session) || hasTranscript(session.agent)) && {
           title: "Teleport",
           icon: Laptop,
           run: () => open("teleport"),
         },
-      !isArchived && (hasBegun || state !== "failed") && { title: "Add a repository", icon: FolderPlus, run: () => open("repository") },
+      !isArchived &&
+        (hasBegun || state !== "failed") && {
+          title: "Add a repository",
+          icon: FolderPlus,
+          run: () => open("repository"),
+        },
       !isArchived && { title: "Limits", icon: Gauge, run: () => open("limits") },
     ],
     [

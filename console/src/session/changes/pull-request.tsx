@@ -9,6 +9,7 @@ import {
   GitPullRequestClosed,
 } from "lucide-react";
 import { useState } from "react";
+import { hasModel } from "../../agent-traits";
 import { api, ApiError } from "../../api/client";
 import { useGet } from "../../api/queries";
 import type { Schemas } from "../../api/types";
@@ -82,7 +83,7 @@ function Create({ session, onDone }: SessionProps & { onDone: () => void }) {
     await api.post("/v1/sessions/{id}/pull-request", { path: { id }, body });
     onDone();
   };
-  const titleHint = session.agent === "claude" ? "The agent writes one" : "Made from the commits";
+  const titleHint = hasModel(session.agent) ? "The agent writes one" : "Made from the commits";
   return (
     <Form form={form} submit={submit} button={form.values.draft ? "Create draft" : "Create"}>
       <p className="muted">

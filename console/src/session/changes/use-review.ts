@@ -1,5 +1,6 @@
 // The state of a review: what is shown, folded and viewed, and the unsent comments.
 import { createContext, use, useEffect, useMemo, useRef } from "react";
+import { hasModel } from "../../agent-traits";
 import { queryClient } from "../../api/queries";
 import { useStored } from "../../storage";
 import { showError } from "../../ui/toast";
@@ -99,7 +100,7 @@ export function useReviewState(props: SessionProps, isSplit: boolean) {
     [shown, placed, isSplit, hasNotices, opened, viewed, lines, expanded],
   );
 
-  const canComment = isMine && session.agent === "claude" && session.state !== "archived";
+  const canComment = isMine && hasModel(session.agent) && session.state !== "archived";
   const actions = useMemo(() => {
     const setOpen = (which: File[], isOpen: boolean) =>
       setOpened((old) => new Map([...old, ...which.map((it) => [stamp(it), isOpen] as const)]));

@@ -7,7 +7,7 @@ export interface Choice {
 }
 
 /** Claude Code's aliases. It maps each to the latest model of that name. */
-export const MODELS: Choice[] = [
+const MODELS: Choice[] = [
   { value: "default", title: "Default model", hint: "Claude Code chooses" },
   { value: "fable", title: "Fable" },
   { value: "opus", title: "Opus" },
@@ -15,7 +15,7 @@ export const MODELS: Choice[] = [
   { value: "haiku", title: "Haiku" },
 ];
 
-export const MODES: Choice[] = [
+const MODES: Choice[] = [
   {
     value: "default",
     title: "Default mode",
@@ -27,6 +27,12 @@ export const MODES: Choice[] = [
   { value: "dontAsk", title: "Don’t ask", hint: "Denies whatever it would have asked for" },
   { value: "bypassPermissions", title: "Allow everything", hint: "Uses any tool without asking" },
 ];
+
+/** Other agents take their provider's ids, which the console does not know. */
+export const modelsOf = (agent: string) => (agent === "claude" ? MODELS : []);
+
+export const modesOf = (agent: string) =>
+  MODES.filter((mode) => mode.value !== "auto" || agent === "claude");
 
 const titleIn = (choices: Choice[], value: string) =>
   choices.find((choice) => choice.value === value)?.title ?? value;

@@ -10,6 +10,9 @@ export interface DiffLine {
 /** Texts that differ in more lines than this are shown as one replaced by the other. */
 const MAX_EDIT_LENGTH = 500;
 
+/** Stands between two edits of one file. */
+const GAP: DiffLine = { sign: " ", text: "⋯" };
+
 const linesOf = (text: string) => (text ? text.replace(/\r?\n$/, "").split(/\r?\n/) : []);
 
 function compare(before: string, after: string): DiffLine[] {
@@ -25,10 +28,11 @@ function compare(before: string, after: string): DiffLine[] {
 
 export function editLines(input: unknown): DiffLine[] {
   const edits = listOf(input, "edits");
-  return (edits.length > 0 ? edits : [input]).flatMap((edit) =>
-    compare(
+  return (edits.length > 0 ? edits : [input]).flatMap((edit, index) => [
+    ...(index > 0 ? [GAP] : []),
+    ...compare(
       textOf(edit, "old_string"),
       textOf(edit, "new_string") || textOf(edit, "content") || textOf(edit, "new_source"),
     ),
-  );
+  ]);
 }

@@ -9,7 +9,7 @@ import { Dialog } from "../../ui/dialog";
 import { TextField } from "../../ui/fields";
 import { Form, useForm } from "../../ui/form";
 import { showError } from "../../ui/toast";
-import { type Choice, MODELS, modelTitle, MODES, modeTitle, modeValue } from "./choices";
+import { type Choice, modelsOf, modelTitle, modesOf, modeTitle, modeValue } from "./choices";
 
 interface PickerProps {
   label: string;
@@ -86,19 +86,24 @@ function OtherModel({ change, onClose }: { change: Change; onClose: () => void }
 export function Pickers({ session, change }: { session: Session; change: Change }) {
   const [isAsking, setAsking] = useState(false);
   const [model, mode] = [session.model ?? "default", modeValue(session.permission_mode)];
-  const isListed = MODELS.some((choice) => choice.value === model);
+  const [models, modes] = [modelsOf(session.agent), modesOf(session.agent)];
+  const isListed = models.some((choice) => choice.value === model);
   const group = "Conversation";
   useCommands([
-    ...MODES.filter((it) => it.value !== mode).map(({ value, title }) => ({
-      title: `Change the mode to ${title}`,
-      group,
-      run: () => change({ permission_mode: value }),
-    })),
-    ...MODELS.filter((it) => it.value !== model).map(({ value, title }) => ({
-      title: `Change the model to ${title}`,
-      group,
-      run: () => change({ model: value }),
-    })),
+    ...modes
+      .filter((it) => it.value !== mode)
+      .map(({ value, title }) => ({
+        title: `Change the mode to ${title}`,
+        group,
+        run: () => change({ permission_mode: value }),
+      })),
+    ...models
+      .filter((it) => it.value !== model)
+      .map(({ value, title }) => ({
+        title: `Change the model to ${title}`,
+        group,
+        run: () => change({ model: value }),
+      })),
   ]);
   return (
     <>
@@ -106,15 +111,15 @@ export function Pickers({ session, change }: { session: Session; change: Change 
         label="Mode"
         title={modeTitle(mode)}
         value={mode}
-        choices={MODES}
+        choices={modes}
         onChange={(permission_mode) => change({ permission_mode })}
       />
       <Picker
         label="Model"
         title={modelTitle(model)}
         value={model}
-        choices={isListed ? MODELS : [...MODELS, { value: model, title: model }]}
-        onChange={(model) => change({ model })}
+        choices={isListed ? models : [...models, { value: model, title: modelTitle(model) }]}
+        onChange={async (next) => next === model || change({ model: next })}
       >
         <Menu.Separator className="menu-separator" />
         <Menu.Item className="menu-item" onClick={() => setAsking(true)}>

@@ -80,7 +80,9 @@ const Card = ({ title, children }: { title?: string; children: ReactNode }) => (
 function Request({ tool, input }: Schemas["Prompt"]) {
   const lines = useMemo(() => (EDIT_TOOLS.includes(tool) ? editLines(input) : []), [tool, input]);
   const command = tool === "Bash" && textOf(input, "command");
-  const shown = command ? ["command"] : ["old_string", "new_string", "content", "new_source"];
+  const shown = command
+    ? ["command"]
+    : ["old_string", "new_string", "content", "new_source", "edits"];
   const others = Object.entries(Object(input)).filter(
     ([name, value]) => !shown.includes(name) && !(name === "replace_all" && value === false),
   );

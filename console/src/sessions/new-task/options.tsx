@@ -1,18 +1,19 @@
 // The rarer options of a new task.
 import { ChevronRight } from "lucide-react";
 import { useState } from "react";
+import { hasModel, takesAllowedTools } from "../../agent-traits";
 import { VariablesField } from "../../environments/variables-field";
-import { MODES } from "../../session/conversation/choices";
+import { modesOf } from "../../session/conversation/choices";
 import { Checkbox, SelectField, TextField } from "../../ui/fields";
 import type { FormState } from "../../ui/form";
 import { canAutoFix, type Draft } from "./request";
 
 /** The fields that are in view while the options are folded away. */
-const ALWAYS_SHOWN = ["prompt", "repositories[0]", "start", "environment", "model", "pr"];
+const ALWAYS_SHOWN = ["prompt", "repositories[0]", "start", "environment", "agent", "model", "pr"];
 
-type Props = { form: FormState<Draft>; isClaude: boolean };
+type Props = { form: FormState<Draft>; agent: string };
 
-function PullRequestOptions({ form: { field, values }, isClaude }: Props) {
+function PullRequestOptions({ form: { field, values }, agent }: Props) {
   return (
     <>
       {values.pr && (
@@ -57,8 +58,8 @@ function PullRequestOptions({ form: { field, values }, isClaude }: Props) {
             <TextField label="Bots to listen to" placeholder="None" {...field("auto_fix.bots")} />
           </div>
           <TextField
-            label={isClaude ? "Message for each fix" : "Command for each fix"}
-            placeholder={isClaude ? "berth's own" : ""}
+            label={hasModel(agent) ? "Message for each fix" : "Command for each fix"}
+            placeholder={hasModel(agent) ? "berth's own" : ""}
             rows={1}
             {...field("auto_fix.prompt")}
           />
@@ -68,7 +69,7 @@ function PullRequestOptions({ form: { field, values }, isClaude }: Props) {
   );
 }
 
-export function Options({ form, isClaude }: Props) {
+export function Options({ form, agent }: Props) {
   const { field } = form;
   const changed = Object.keys(form.edits).filter((name) => !ALWAYS_SHOWN.includes(name)).length;
   const [isOpenAtFirst] = useState(changed > 0);
@@ -89,19 +90,10 @@ export function Options({ form, isClaude }: Props) {
             ]}
             {...field("start_kind")}
           />
-          <SelectField
-            label="Agent"
-            options={[
-              { value: "", title: "The environment's" },
-              { value: "claude", title: "Claude" },
-              { value: "shell", title: "Shell" },
-            ]}
-            {...field("agent")}
-          />
-          {isClaude && (
+          {hasModel(agent) && (
             <SelectField
               label="Permission mode"
-              options={MODES.map(({ value, title }) => ({
+              options={modesOf(agent).map(({ value, title }) => ({
                 value: value === "default" ? "" : value,
                 title,
               }))}
@@ -109,7 +101,7 @@ export function Options({ form, isClaude }: Props) {
             />
           )}
         </div>
-        <PullRequestOptions {...{ form, isClaude }} />
+        <PullRequestOptions {...{ form, agent }} />
         <div className="fields">
           <TextField
             label="Cost limit (USD)"
@@ -136,7 +128,7 @@ export function Options({ form, isClaude }: Props) {
             code
             {...field("repositories")}
           />
-          {isClaude && (
+          {takesAllowedTools(agent) && (
             <TextField
               label="Allowed tools"
               placeholder={"WebFetch\nWebSearch"}
@@ -157,7 +149,7 @@ export function Options({ form, isClaude }: Props) {
         <TextField
           label="Input"
           hint={
-            isClaude
+            hasModel(agent)
               ? "Context for the first turn, such as a log."
               : "The command's standard input."
           }

@@ -1,6 +1,8 @@
 // The home page, where a task is described and started.
 import { History } from "lucide-react";
 import { useLocation } from "wouter";
+import { AgentField } from "../../agent-field";
+import { hasModel } from "../../agent-traits";
 import { AttachButton, ChosenFiles } from "../../attachments/picker";
 import { useAttachments } from "../../attachments/use-attachments";
 import { ApiError, postOnce } from "../../api/client";
@@ -9,7 +11,7 @@ import type { Environment } from "../../api/types";
 import { variablesSetting } from "../../environments/variables";
 import { repositoryName } from "../../format";
 import { BranchField, RepositoryField, spellingOf } from "../../repository-fields";
-import { MODELS } from "../../session/conversation/choices";
+import { modelsOf } from "../../session/conversation/choices";
 import { takeFocus } from "../../shell/focus";
 import { Keys } from "../../shell/key-bindings";
 import { useIsPhone } from "../../shell/layout";
@@ -54,7 +56,12 @@ function Composer({ environments }: { environments: Environment[] }) {
   const attachments = useAttachments("new task");
   const environment = environments.find((one) => one.id === values.environment);
   const agent = values.agent || environment?.agent || "claude";
-  const isClaude = agent === "claude";
+  const chooseAgent = (next: string) => {
+    form.set("agent", next === environment?.agent ? "" : next);
+    // Each agent has its own models and modes.
+    form.set("model", "");
+    form.set("permission_mode", "");
+  };
   const start = async () => {
     if (!environment)
       throw new FieldError("environment", "This environment was archived. Choose another.");
@@ -95,9 +102,9 @@ function Composer({ environments }: { environments: Environment[] }) {
               <textarea
                 {...control}
                 name="prompt"
-                className={isClaude ? undefined : "code"}
+                className={hasModel(agent) ? undefined : "code"}
                 placeholder={
-                  isClaude
+                  hasModel(agent)
                     ? "Describe a change, a bug or a question…"
                     : "A command to run with bash…"
                 }
@@ -110,11 +117,16 @@ function Composer({ environments }: { environments: Environment[] }) {
           </Field>
           <ChosenFiles attachments={attachments} />
           <div className="task-fields">
-            <RepositoryField label="Repository"
+            <RepositoryField
+              label="Repository"
               suggestions={recent}
               {...field("repositories[0]")}
             />
-            <BranchField {...START_FIELDS[values.start_kind]} repository={values.start_kind === "from_pr" ? "" : values["repositories[0]"]} {...field("start")} />
+            <BranchField
+              {...START_FIELDS[values.start_kind]}
+              repository={values.start_kind === "from_pr" ? "" : values["repositories[0]"]}
+              {...field("start")}
+            />
             <SelectField
               label="Environment"
               options={
@@ -124,11 +136,12 @@ function Composer({ environments }: { environments: Environment[] }) {
               }
               {...field("environment")}
             />
-            {isClaude && (
+            <AgentField {...field("agent")} value={agent} onChange={chooseAgent} />
+            {hasModel(agent) && (
               <TextField
                 label="Model"
                 placeholder="Default"
-                suggestions={MODELS.map((one) => one.value)}
+                suggestions={modelsOf(agent).map((one) => one.value)}
                 {...field("model")}
               />
             )}
@@ -149,7 +162,7 @@ function Composer({ environments }: { environments: Environment[] }) {
               ))}
             </div>
           )}
-          <Options {...{ form, isClaude }} />
+          <Options {...{ form, agent }} />
         </Form>
       </div>
       {environment && <Checklist environment={environment} />}

@@ -1,4 +1,5 @@
 // Turns the draft of a task into a request. A field that the form hides is not sent.
+import { hasModel, takesAllowedTools } from "../../agent-traits";
 import type { Schemas } from "../../api/types";
 import type { VariablesText } from "../../environments/variables";
 import { lines } from "../../format";
@@ -81,11 +82,11 @@ export function requestOf(draft: Draft, agent: Schemas["AgentKind"]): Schemas["N
     [draft.start_kind]: draft.start_kind === "from_pr" ? read("start", pullNumber) : text("start"),
     environment: draft.environment,
     agent: draft.agent || undefined,
-    ...(agent === "claude" && {
+    ...(hasModel(agent) && {
       model: text("model"),
       permission_mode: text("permission_mode"),
-      allowed_tools: read("allowed_tools", lines),
     }),
+    ...(takesAllowedTools(agent) && { allowed_tools: read("allowed_tools", lines) }),
     stdin: draft.stdin ? toBase64(draft.stdin) : undefined,
     pr: draft.pr,
     ...(draft.pr && {
