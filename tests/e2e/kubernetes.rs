@@ -230,6 +230,8 @@ fn sidecar_pods_conform_and_their_agent_has_no_way_round_the_proxy() {
         template(bed, |spec| add_agent(spec, json!({"limits": {"memory": "1Gi"}})));
         let _orchestrator = cluster.orchestrator(bed, "orchestrator", "", SIDECAR);
         conformance::check(bed, "", || cluster.await_no_runners());
+        crate::agent_install::check_back_end(bed, "");
+        cluster.await_no_runners();
         bed.berth("env create large --memory 1GB").fails_with("--pod-template");
 
         bed.write(

@@ -6,6 +6,7 @@
 mod bed;
 
 mod agent_conformance;
+mod agent_install;
 mod allowlist;
 mod api;
 mod attachments;
@@ -43,6 +44,7 @@ mod package;
 mod pools;
 mod prebuilds;
 mod process;
+mod profiles;
 mod protocols;
 mod providers;
 mod pull_requests;

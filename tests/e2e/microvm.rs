@@ -19,6 +19,7 @@ fn virtual_machines_conform() {
         up(bed, "--claude-bin claude");
         bed.import_image();
         conformance::check(bed, SMALL, || conformance::await_no_sandbox(bed));
+        crate::agent_install::check_back_end(bed, SMALL);
     });
 }
 
