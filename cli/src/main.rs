@@ -108,7 +108,7 @@ enum Command {
     SshConfig,
     /// Carry an SSH connection to a session. ssh runs this for you, as its ProxyCommand
     SshProxy(ssh::Proxy),
-    /// Run saved tasks on a schedule, an API call or a GitHub event
+    /// Run saved tasks on a schedule, an API call or an event in a repository
     #[command(subcommand, after_help = examples::ROUTINE)]
     Routine(routine::Command),
     /// Let the agent fix a pull request's failed checks and comments

@@ -1,11 +1,11 @@
 //! Work that no person starts: routines, their triggers, auto-fix, and notifications.
 //!
-//! A routine is fired by its schedule, by a request, or by a GitHub event (`github`). Every firing
-//! goes through `firing`, which is the place to start reading.
+//! A routine is fired by its schedule, by a request, or by an event in a repository (`triggers`).
+//! Every firing goes through `firing`, which is the place to start reading.
 
 mod auto_fix;
+mod feed;
 mod firing;
-pub(crate) mod github;
 mod notifications;
 mod queries;
 mod routes;
@@ -13,6 +13,7 @@ mod routine;
 mod schedule;
 #[cfg(test)]
 mod tests;
+mod triggers;
 
 pub(crate) use self::queries::auto_fixes::auto_fix_allowance;
 pub(crate) use self::queries::routines::RoutineRecord;

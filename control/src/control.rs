@@ -13,8 +13,8 @@ use jiff::Timestamp;
 use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 
-use crate::automation::github::repository::ResponseCache;
-use crate::automation::github::{GitHub, TokenCache};
+use crate::forge::ResponseCache;
+use crate::forge::github::{AppClient, TokenCache};
 use crate::identity::OidcConfig;
 use crate::infra::blobs::Blobs;
 use crate::infra::cleanup::Retention;
@@ -69,14 +69,14 @@ pub struct ControlConfig {
 pub struct Control {
     pub(crate) store: Store,
     pub(crate) blobs: Blobs,
-    pub(crate) github: GitHub,
+    pub(crate) github: AppClient,
     pub(crate) installation_tokens: TokenCache,
     pub(crate) model_tokens: crate::models::ModelTokens,
     pub(crate) previews: Addresses,
     pub(crate) relays: Relays,
     pub(crate) tunnel: Tunnel,
     pub(crate) caller: GuardedClient,
-    pub(crate) github_cache: ResponseCache,
+    pub(crate) forge_cache: ResponseCache,
     pub(crate) claim_limiter: ClaimLimiter,
     pub(crate) started_at: Timestamp,
     /// Held while the sealing key is rotated.
@@ -110,14 +110,14 @@ impl Control {
         Ok(Arc::new(Self {
             store,
             blobs,
-            github: GitHub::default(),
+            github: AppClient::default(),
             installation_tokens: TokenCache::default(),
             model_tokens: Default::default(),
             previews: Addresses::new(console, config.preview_domain.clone(), &config.hosts),
             relays: Relays::default(),
             tunnel: Tunnel::new(config.replica_url.clone())?,
             caller: GuardedClient::new(config.upstream.clone()),
-            github_cache: ResponseCache::default(),
+            forge_cache: ResponseCache::default(),
             claim_limiter: ClaimLimiter::default(),
             started_at: Timestamp::now(),
             rotating: Default::default(),

@@ -6,7 +6,6 @@ pub(crate) mod access;
 pub(crate) mod audit;
 mod browser_name;
 mod commit_key;
-mod git_token_check;
 mod oidc;
 mod queries;
 mod routes;

@@ -10,7 +10,8 @@
 //! | `environments` | Environments, images, snapshots, prebuilds, credentials |
 //! | `agents` | Custom agents, pinned versions, installed copies |
 //! | `profiles` | Users' and the team's instructions, skills and managed settings |
-//! | `automation` | Routines, triggers, auto-fix, webhooks, GitHub |
+//! | `automation` | Routines, triggers, auto-fix, webhooks |
+//! | `forge` | The APIs and events of GitHub, GitLab and Gitea, and the GitHub App |
 //! | `identity` | Users, tokens, sign-in, access rules, the team, the audit log |
 //! | `models` | Providers' keys, the choice among them, and prices |
 //! | `previews` | A session's ports, their origins, tickets, sharing and the HTTP proxy |
@@ -26,6 +27,7 @@ mod agents;
 mod automation;
 mod control;
 mod environments;
+mod forge;
 mod identity;
 mod infra;
 mod models;

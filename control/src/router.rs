@@ -22,6 +22,7 @@ pub(crate) fn api() -> (axum::Router<Arc<Control>>, OpenApi) {
         .merge(crate::agents::router())
         .merge(crate::profiles::router())
         .merge(crate::automation::router())
+        .merge(crate::forge::github::routes())
         .merge(crate::identity::router())
         .merge(crate::usage::router())
         .merge(crate::models::router())

@@ -6,6 +6,7 @@ use utoipa::ToSchema;
 
 use crate::account::{GitLogin, ModelLogin};
 use crate::credential::CredentialWithSecret;
+use crate::forge::Forges;
 use crate::usage::Price;
 use crate::{Host, HostRule, Repository};
 
@@ -40,6 +41,8 @@ pub struct Policy {
     /// Patterns for other branches that the agent may push.
     pub push_branches: Vec<String>,
     pub git_hosts: Vec<GitHost>,
+    /// The kinds of the git hosts, which decide the rules for their APIs.
+    pub forges: Forges,
     /// Tokens for single repositories. Each takes precedence over the token of its host.
     pub repository_logins: Vec<RepositoryLogin>,
     pub credentials: Vec<CredentialWithSecret>,

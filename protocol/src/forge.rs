@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::{Host, HostRule, Repository};
+use crate::{Host, HostRule, Repository, Secret};
 
 keywords!(
     /// The software that a git host runs. Forgejo counts as `gitea`. With `plain`, berth uses only
@@ -60,12 +60,56 @@ pub fn split_pull_request_url(url: &str) -> Option<(&str, &str)> {
 }
 
 /// The error message for a feature that needs more than git, on a host of the kind `plain`.
-pub fn plain_host_message(repository: &Repository, feature: &str) -> String {
-    let host = HostRule::for_destination(repository.host().clone(), repository.port());
+pub fn plain_host_message(host: &HostRule, feature: &str) -> String {
     format!(
         "{feature} needs GitHub, GitLab, Gitea or Forgejo, and berth uses only git on {host}. If it \
          is one of those, run: berth git connect {host} --forge github|gitlab|gitea"
     )
+}
+
+/// The error message for a repository that was renamed or transferred.
+pub fn moved_message(repository: &Repository, new_url: &str) -> String {
+    format!(
+        "{} has moved to {new_url:.600}. Use that address for --repo, in routines, and as your \
+         checkout's remote",
+        repository.name()
+    )
+}
+
+/// The text that refers to a session on a forge: its URL, or only its id if the URL is local to the
+/// server and so useless to other readers.
+pub fn session_link(session_url: &str) -> String {
+    let is_local = |host: url::Host<&str>| match host {
+        url::Host::Domain(name) => name == "localhost" || name.ends_with(".localhost"),
+        url::Host::Ipv4(address) => address.is_loopback() || address.is_unspecified(),
+        url::Host::Ipv6(address) => address.is_loopback() || address.is_unspecified(),
+    };
+    if url::Url::parse(session_url).is_ok_and(|url| url.host().is_some_and(is_local)) {
+        format!("berth session `{}`", session_url.rsplit('/').next().unwrap_or_default())
+    } else {
+        session_url.into()
+    }
+}
+
+/// Splits a title after the prefix that makes it a draft's, with the space that follows. The first
+/// part is empty if there is none.
+pub fn split_draft_prefix<'a>(title: &'a str, prefixes: &[&str]) -> (&'a str, &'a str) {
+    let rest = prefixes.iter().find_map(|prefix| {
+        let (start, rest) = title.split_at_checked(prefix.len())?;
+        start.eq_ignore_ascii_case(prefix).then(|| rest.trim_start())
+    });
+    title.split_at(title.len() - rest.unwrap_or(title).len())
+}
+
+/// The values to enter in a repository's webhook settings. The secret is not shown again.
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub struct Receiver {
+    pub url: String,
+    pub secret: Secret,
+    /// The events to choose, as the host's settings call them.
+    #[serde(default)]
+    #[schema(required)]
+    pub events: Vec<String>,
 }
 
 /// The kind of each git host that a user has connected, by `host` or `host:port`.
@@ -132,6 +176,16 @@ mod tests {
         ] {
             assert_eq!(forges.of(&repository.parse().unwrap()), forge, "{repository}");
         }
+    }
+
+    #[test]
+    fn a_local_session_url_is_not_linked() {
+        for host in ["localhost:8080", "berth.localhost", "127.0.0.1", "[::1]", "0.0.0.0"] {
+            let url = format!("http://{host}/sessions/session_1");
+            assert_eq!(session_link(&url), "berth session `session_1`");
+        }
+        let public = "https://berth.test/sessions/session_1";
+        assert_eq!(session_link(public), public);
     }
 
     #[test]

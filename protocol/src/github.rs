@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
-use crate::{Host, HostRule, Invalid, Repository, Secret};
+use crate::{Host, HostRule, Invalid, Secret};
 
 /// Where GitHub redirects the browser after the user authorises the App. `berth github` listens
 /// there. The port is fixed because an App's callback URL must match exactly.
@@ -28,30 +28,6 @@ pub const APP_PERMISSIONS: [(&str, &str); 7] = [
 /// Lets a token change `.github/workflows`. A session gets it only if an owner has added it to the
 /// App.
 pub const WORKFLOWS_PERMISSION: &str = "workflows";
-
-/// The error message for a repository that was renamed or transferred.
-pub fn moved_message(repository: &Repository, new_url: &str) -> String {
-    format!(
-        "{} has moved to {new_url:.600}. Use that address for --repo, in routines, and as your \
-         checkout's remote",
-        repository.name()
-    )
-}
-
-/// The text that refers to a session on GitHub: its URL, or only its id if the URL is local to the
-/// server and so useless to other readers.
-pub fn session_link(session_url: &str) -> String {
-    let is_local = |host: url::Host<&str>| match host {
-        url::Host::Domain(name) => name == "localhost" || name.ends_with(".localhost"),
-        url::Host::Ipv4(address) => address.is_loopback() || address.is_unspecified(),
-        url::Host::Ipv6(address) => address.is_loopback() || address.is_unspecified(),
-    };
-    if url::Url::parse(session_url).is_ok_and(|url| url.host().is_some_and(is_local)) {
-        format!("berth session `{}`", session_url.rsplit('/').next().unwrap_or_default())
-    } else {
-        session_url.into()
-    }
-}
 
 /// The location of a GitHub host's APIs, for github.com or GitHub Enterprise.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -186,13 +162,6 @@ pub fn webhook_path(host: &HostRule, user: Option<&crate::UserId>) -> String {
     format!("/v1/github/webhooks/{host}/{}", user.map_or("app", crate::UserId::as_str))
 }
 
-/// The values to enter in a repository's webhook settings. The secret is not shown again.
-#[derive(Debug, Serialize, Deserialize, ToSchema)]
-pub struct Receiver {
-    pub url: String,
-    pub secret: Secret,
-}
-
 /// The choices for a new App.
 #[derive(Debug, Serialize, Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
@@ -282,16 +251,6 @@ mod tests {
         ] {
             assert_eq!(api.split_numbered(other), None);
         }
-    }
-
-    #[test]
-    fn a_local_session_url_is_not_linked() {
-        for host in ["localhost:8080", "berth.localhost", "127.0.0.1", "[::1]", "0.0.0.0"] {
-            let url = format!("http://{host}/sessions/session_1");
-            assert_eq!(session_link(&url), "berth session `session_1`");
-        }
-        let public = "https://berth.test/sessions/session_1";
-        assert_eq!(session_link(public), public);
     }
 
     #[test]

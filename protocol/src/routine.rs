@@ -47,7 +47,7 @@ pub struct RoutineSpec {
     pub timezone: String,
     /// Times at which to run once.
     pub at: Vec<Timestamp>,
-    /// The GitHub events that start a run.
+    /// The events in its repositories that start a run, on any kind of git host.
     pub github: Vec<GitHubTrigger>,
     /// Whether a scheduled run starts while another run is still going.
     pub allow_overlap: bool,
@@ -58,7 +58,7 @@ pub struct RoutineSpec {
     /// that limit.
     #[serde(deserialize_with = "daily_limits")]
     pub limits: Limits,
-    /// The limit on runs started by the fire route and by GitHub, counted together.
+    /// The limit on runs started by the fire route and by events, counted together.
     pub max_runs_per_hour: u32,
     /// The routine is paused after this many failed runs in a row. 0 means never.
     pub pause_after_failures: u32,
@@ -135,12 +135,12 @@ pub struct Routine {
     pub has_token: bool,
     /// The URL that starts a run when it gets a POST with the routine's token.
     pub fire_url: String,
-    /// How each repository's events arrive, if the routine has a GitHub trigger.
+    /// How each repository's events arrive, if the routine has a trigger for them.
     pub feeds: Vec<Feed>,
     pub created_at: Timestamp,
 }
 
-/// How berth receives one repository's GitHub events.
+/// How berth receives one repository's events.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Feed {
     pub repository: Repository,
@@ -199,7 +199,7 @@ pub struct Run {
     pub run_id: RunId,
     pub routine_id: RoutineId,
     pub trigger: Source,
-    /// For a GitHub trigger, the event that started the run.
+    /// For a repository's trigger, the event that started the run.
     pub event: Option<String>,
     pub scheduled_for: Option<Timestamp>,
     /// Whether berth was down or behind at the scheduled time. One late run replaces all the runs

@@ -15,6 +15,7 @@ keywords!(
     Schedule = "schedule",
     Manual = "manual",
     Api = "api",
+    /// An event in a repository, on any kind of git host.
     GitHub = "github",
     AutoFix = "auto_fix",
     /// The turn only pushes the branch and opens its pull request. The agent gets no user message.
@@ -51,8 +52,9 @@ impl Origin {
 }
 
 keywords!(
-    /// A type of GitHub event that can trigger a routine.
-    GitHubEvent, "a GitHub event that can trigger a routine" {
+    /// A type of event in a repository that can trigger a routine. The names are GitHub's on every
+    /// kind of git host.
+    GitHubEvent, "an event that can trigger a routine" {
     PullRequest = "pull_request",
     Issues = "issues",
     IssueComment = "issue_comment",
@@ -96,7 +98,7 @@ pub struct GitHubTrigger {
     /// The event's actions, such as `opened`. If empty, the event's default actions are used.
     #[serde(default)]
     pub actions: Vec<String>,
-    /// GitHub logins. They match the author of the pull request, issue, comment, review or
+    /// Logins on the git host. They match the author of the pull request, issue, comment, review or
     /// release, or the user who pushed.
     #[serde(default)]
     pub authors: Vec<String>,

@@ -15,7 +15,7 @@ use tokio::time::timeout;
 
 use crate::denial::Denial;
 use crate::git::pushes::Pushes;
-use crate::git::{Branches, push};
+use crate::git::{Branches, check_download_batch, push};
 use crate::limits::Limiter;
 use crate::permit::BodyRule;
 
@@ -124,12 +124,20 @@ pub(crate) async fn check(
 ) -> Result<(), Denial> {
     match rule {
         BodyRule::Any => Ok(()),
+        BodyRule::Empty => buffer(limiter, body, 0).await.map(drop).map_err(|_| {
+            Denial::request("unreadable body", "a read may not have a body. Use the query string")
+        }),
         _ if headers.contains_key(CONTENT_ENCODING) => Err(Denial::request(
             "unreadable body",
             "a write to a git host may not be compressed. Send the request without \
              Content-Encoding",
         )),
-        BodyRule::GitJson(field) => field.check(&buffer(limiter, body, MAX_BUFFERED_BODY).await?),
+        BodyRule::LfsDownload => {
+            check_download_batch(&buffer(limiter, body, MAX_BUFFERED_BODY).await?)
+        }
+        BodyRule::GitHubJson(field) => {
+            field.check(&buffer(limiter, body, MAX_BUFFERED_BODY).await?)
+        }
         BodyRule::Push(branches) => {
             check_push(limiter, branches, pushes, body).await.map(|push| on_push(&push))
         }

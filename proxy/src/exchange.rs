@@ -18,10 +18,11 @@ use crate::body::{self, Body};
 use crate::connection::while_allowed;
 use crate::denial::Denial;
 use crate::destination::Destination;
-use crate::git::{graphql, signature};
+use crate::forge::github::graphql;
+use crate::forge::{self, signature};
 use crate::mask::{Mask, MaskedBody};
 use crate::model::{meter, policy_check};
-use crate::permit::{BodyRule, Permit, Signing};
+use crate::permit::{Permit, Signing};
 use crate::responses::bad_gateway;
 use crate::rewrite::{rewrite_request, strip_hop_by_hop};
 use crate::rules::Verdict;
@@ -155,6 +156,7 @@ async fn prepare(
     head: &mut Parts,
     body: &mut Body,
 ) -> Result<Permit, Denial> {
+    forge::prepare(shared, to, tls, head).await?;
     let decision = shared.rules()?.check_request(to, tls, head);
     let mut permit = decision.or_else(|denial| shared.lfs.check(to, tls, head, denial))?;
     let on_push = |push: &_| shared.pushes.record(to, head.uri.path(), push);
@@ -165,8 +167,10 @@ async fn prepare(
     }
     let (server, tls) = permit.server(to, tls);
     let to = &server;
-    if let BodyRule::GitJson(field) = &permit.body {
-        permit.add.push((CONTENT_TYPE, field.content_type()));
+    let content_type = permit.body.content_type();
+    permit.add.extend(content_type.map(|value| (CONTENT_TYPE, value)));
+    if let Some(write) = permit.write.take() {
+        write.apply(&shared.limiter, &mut permit, head, body).await?;
     }
     if let Some(scope) = permit.graphql.take() {
         permit = graphql::nodes::check(shared, to, &scope, permit, head, body).await?;

@@ -3,38 +3,33 @@
 mod access;
 mod attached;
 mod branches;
-pub(crate) mod graphql;
 pub(crate) mod lfs;
-mod pagination;
 pub(crate) mod push;
 pub(crate) mod pushes;
 mod redirects;
 mod response;
-mod rest;
-mod review;
-pub(crate) mod signature;
-mod workflows;
 
-use base64::prelude::{BASE64_STANDARD, Engine};
 use berth_protocol::Repository;
-
-use berth_protocol::egress::{PLACEHOLDER, Policy};
-use berth_protocol::github::Api;
+use berth_protocol::egress::Policy;
+use berth_protocol::forge::Forge;
 use http::HeaderName;
 use http::header::{ACCEPT_ENCODING, AUTHORIZATION};
 use http::request::Parts;
 
-pub(crate) use branches::Branches;
-pub(crate) use response::ResponseKind;
-pub(crate) use rest::JsonField;
+pub(crate) use self::access::{check_download_batch, check_read};
+pub(crate) use self::attached::Attached;
+pub(crate) use self::branches::Branches;
+pub(crate) use self::redirects::MOVED;
+pub(crate) use self::response::ResponseKind;
 
-use self::access::{check_read, check_write};
-use self::attached::{Attached, Target, is_lfs};
+use self::access::check_write;
+use self::attached::is_lfs;
 use crate::credential::{is_read, overrides_method};
 use crate::denial::Denial;
 use crate::destination::Destination;
+use crate::forge::{self, ApiRequest, has_own_token, placeholder_headers};
 use crate::path;
-use crate::permit::{BodyRule, Permit};
+use crate::permit::Permit;
 use crate::rules::Phase;
 
 /// Public hosts that accept writes to repositories. The git rules apply to them in every session.
@@ -77,11 +72,8 @@ impl GitRules {
                 let mut hosts = policy.git_hosts.iter();
                 hosts.find(|known| known.host == *host && known.port == port)?.login.clone()
             };
-            Attached {
-                repository: repository.clone(),
-                api: Api::of(host, port),
-                login: repository_login.map(|entry| entry.login.clone()).or_else(host_login),
-            }
+            let login = repository_login.map(|entry| entry.login.clone()).or_else(host_login);
+            Attached::new(repository.clone(), policy.forges.of(repository), login)
         };
         let hosts = policy
             .git_hosts
@@ -94,19 +86,22 @@ impl GitRules {
     /// Whether the destination is a git host, so that these rules apply to it.
     pub(crate) fn is_git_host(&self, to: &Destination) -> bool {
         let web = matches!(to.port, 80 | 443);
-        let serves = |host, port| host == &to.host && (web || port == to.port);
+        let serves =
+            |host: &berth_protocol::Host, port| host == &to.host && (web || port == to.port);
         (web && to.host.name().is_some_and(|name| FORGES.contains(&name)))
             || self.repositories.iter().any(|Attached { repository, api, .. }| {
-                serves(repository.host(), repository.port()) || serves(&api.host, api.port)
+                serves(repository.host(), repository.port())
+                    || api.as_ref().is_some_and(|api| serves(&api.host, api.port))
             })
             || self.hosts.iter().any(|known| serves(&known.host, known.port))
     }
 
     /// Whether an attached repository or its API is on this host, on any port.
     pub(crate) fn has_host(&self, host: &berth_protocol::Host) -> bool {
-        self.repositories
-            .iter()
-            .any(|attached| attached.repository.host() == host || attached.api.host == *host)
+        self.repositories.iter().any(|attached| {
+            attached.repository.host() == host
+                || attached.api.as_ref().is_some_and(|api| api.host == *host)
+        })
     }
 
     /// Whether the destination serves an attached repository, its API or its downloads.
@@ -118,8 +113,8 @@ impl GitRules {
         })
     }
 
-    /// `None` unless the request reads a file or an archive of an attached repository from one of
-    /// GitHub's download hosts.
+    /// `None` unless the request reads a file or an archive of an attached repository from one of its
+    /// forge's download hosts.
     pub(crate) fn check_download(
         &self,
         to: &Destination,
@@ -154,6 +149,26 @@ impl GitRules {
         (is_download_host && !has_own_token(request)).then_some(AUTHORIZATION)
     }
 
+    /// The kind of an attached repository's host.
+    pub(crate) fn forge_of(&self, repository: &Repository) -> Option<Forge> {
+        let attached = self.repositories.iter().find(|other| other.repository == *repository);
+        attached.map(|attached| attached.forge)
+    }
+
+    /// The request as a forge's rules see it, if an attached repository has its API at `to`.
+    pub(crate) fn api_request<'a>(
+        &'a self,
+        to: &'a Destination,
+        tls: bool,
+        head: &'a Parts,
+    ) -> Option<(Forge, ApiRequest<'a>)> {
+        let repositories: Vec<_> =
+            self.repositories.iter().filter(|attached| attached.serves_api(to)).collect();
+        let forge = repositories.first()?.forge;
+        let (writable, signature) = (self.writable.as_ref(), self.signature.as_ref());
+        Some((forge, ApiRequest { to, tls, head, repositories, writable, signature }))
+    }
+
     /// Checks a request to a git host. `level` is the network level's decision about the host, and
     /// applies to everything except attached repositories.
     pub(crate) fn check(
@@ -171,69 +186,40 @@ impl GitRules {
                  from the URL",
             ));
         }
-        // A server would reject the placeholder token, even for a public repository.
-        let has_own_token = has_own_token(request);
+        let api = self.api_request(to, tls, request);
+        if let Some(decision) = api.and_then(|(kind, request)| forge::rules(kind)?.check(&request))
+        {
+            return decision;
+        }
         let allow = |rule, body| Permit {
             body,
-            remove: Vec::from_iter((!has_own_token).then_some(AUTHORIZATION)),
+            remove: placeholder_headers(request),
             ..Permit::allowed_by(rule)
         };
-        let login = |attached: &Attached| attached.login.clone().filter(|_| tls && !has_own_token);
-
-        let at_endpoint = self
-            .repositories
-            .iter()
-            .filter(|attached| attached.serves_api(to) && path == attached.api.graphql_path);
-        let repositories: Vec<_> = at_endpoint
-            .map(|attached| {
-                (attached.repository.name().to_owned(), login(attached).map(|login| login.token))
-            })
-            .collect();
-        if !repositories.is_empty() {
-            if !tls
-                || request.method != "POST"
-                || request.uri.query().is_some()
-                || overrides_method(request)
-            {
-                return Err(graphql::denial(
-                    "the request must be a POST over HTTPS, with no query string or method \
-                     override",
-                ));
-            }
-            let scope = graphql::Scope { repositories, may_write: self.writable.is_some() };
-            return Ok(Permit {
-                graphql: Some(scope),
-                signature: self.signature.clone(),
-                ..allow("github graphql".into(), BodyRule::Any)
-            });
-        }
-
         let attached = self
             .repositories
             .iter()
-            .find_map(|attached| Some((attached, attached.target(to, path)?)));
+            .find_map(|attached| Some((attached, attached.git_route(to, path)?)));
         let body = match (attached, &self.writable) {
-            (Some((_, target)), Some(branches)) if !overrides_method(request) => {
-                check_write(target, request, branches).transpose()
+            (Some((_, route)), Some(branches)) if !overrides_method(request) => {
+                check_write(route, request, branches)
             }
             _ => None,
         };
-        let body = body.unwrap_or_else(|| check_read(to, request))?;
-        let Some((attached, target)) = attached else { return level.map(|rule| allow(rule, body)) };
+        let body = body.map_or_else(|| check_read(to, request), Ok)?;
+        let Some((attached, route)) = attached else { return level.map(|rule| allow(rule, body)) };
         let mut permit = allow(format!("repository {}", attached.repository.name()), body);
-        let repository = || attached.repository.clone();
-        permit.response = match target {
-            Target::Api(_) => Some(ResponseKind::Api(repository())),
+        let login = attached.login.as_ref().filter(|_| tls && !has_own_token(request));
+        permit.response = match route {
             // A fetch that gets no token can follow a redirect by itself.
-            Target::Git("/info/refs")
-                if login(attached).is_some()
-                    || request.uri.query() == Some("service=git-receive-pack") =>
+            "/info/refs"
+                if login.is_some() || request.uri.query() == Some("service=git-receive-pack") =>
             {
-                Some(ResponseKind::Refs(repository()))
+                Some(ResponseKind::Refs(attached.repository.clone()))
             }
-            Target::Git("/git-receive-pack") => Some(ResponseKind::Push),
-            Target::Git("/info/lfs/objects/batch") => Some(ResponseKind::LfsBatch),
-            Target::Git(route) if is_lfs(route) => Some(ResponseKind::LfsObject(to.host.clone())),
+            "/git-receive-pack" => Some(ResponseKind::Push),
+            "/info/lfs/objects/batch" => Some(ResponseKind::LfsBatch),
+            route if is_lfs(route) => Some(ResponseKind::LfsObject(to.host.clone())),
             _ => None,
         };
         // The proxy can read these responses, and mask a token in them, only if they are not
@@ -243,33 +229,13 @@ impl GitRules {
             Some(ResponseKind::Push | ResponseKind::LfsBatch | ResponseKind::LfsObject(_))
         );
         permit.remove.extend(must_read.then_some(ACCEPT_ENCODING));
-        let is_prose = match target {
-            Target::Api(route) => !route.starts_with("/git/") && !route.starts_with("/contents/"),
-            _ => false,
-        };
-        permit.signature = self.signature.clone().filter(|_| is_prose && !is_read(request));
-        match (login(attached), target) {
-            (None, _) => Ok(permit),
-            (Some(login), Target::Api(_) | Target::Version) => {
-                permit.with_secret(AUTHORIZATION, "Bearer", login.token)
-            }
-            (Some(login), Target::Git(_)) => permit
+        match login {
+            None => Ok(permit),
+            Some(login) => permit
                 .with_login(login.username.as_deref().unwrap_or("x-access-token"), &login.token),
         }
     }
 }
 
-/// Whether the client sent a real token. The placeholder does not count, and neither does a masked
-/// token that an LFS server told the client to send back.
-fn has_own_token(request: &Parts) -> bool {
-    request.headers.get(AUTHORIZATION).is_some_and(|value| {
-        let token = value.as_bytes().rsplit(|b| *b == b' ').next().unwrap_or_default();
-        let decoded = BASE64_STANDARD.decode(token).unwrap_or_default();
-        token != PLACEHOLDER.as_bytes()
-            && !token.starts_with(b"****")
-            && memchr::memmem::find(&decoded, PLACEHOLDER.as_bytes()).is_none()
-    })
-}
-
 #[cfg(test)]
-mod tests;
+pub(crate) mod tests;

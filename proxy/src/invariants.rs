@@ -9,8 +9,9 @@ use percent_encoding::percent_decode_str;
 use serde_json::json;
 
 use crate::destination::Destination;
-use crate::git::graphql::Scope;
+use crate::forge::github::graphql::Scope;
 use crate::git::{Branches, push};
+use crate::permit::BodyRule;
 use crate::rule_set::RuleSet;
 use crate::rules::{Phase, Rules};
 use crate::sniff::{Protocol, classify};
@@ -89,6 +90,62 @@ pub fn api_path(bytes: &[u8]) {
     );
 }
 
+/// The input is a request such as `POST /api/v4/…`, and its body on the following lines. On GitLab
+/// and Gitea, it gets the token only for the attached repository or the account's name. It then
+/// merges nothing, approves nothing, acts as nobody else, and has no line that GitLab would run.
+pub fn forge_request(bytes: &[u8]) {
+    static RULES: LazyLock<Rules> = LazyLock::new(|| {
+        let hosts = ["lab.test", "tea.test"]
+            .map(|host| json!({"host": host, "port": 443, "login": {"token": "secret"}}));
+        let policy = json!({"repositories": ["lab.test/acme/app", "tea.test/acme/app"],
+            "forges": {"lab.test": "gitlab", "tea.test": "gitea"}, "git_hosts": hosts});
+        Rules::new(serde_json::from_value(policy).expect("it is a policy"), Phase::Agent)
+    });
+    let text = String::from_utf8_lossy(bytes);
+    let (line, body) = text.split_once('\n').unwrap_or((&text, ""));
+    let Some((method, target)) = line.split_once(' ') else { return };
+    let Ok(request) = http::Request::builder().method(method).uri(target).body(()) else { return };
+    let (request, ()) = request.into_parts();
+    let is_gitlab = target.starts_with("/api/v4");
+    let host = if is_gitlab { "lab.test" } else { "tea.test" };
+    let to = Destination { host: host.parse().expect("it is a host"), port: 443 };
+    let Ok(permit) = RULES.check_request(&to, true, &request) else { return };
+    if permit.add.is_empty() || !request.uri.path().starts_with("/api/") {
+        return;
+    }
+    let decoded = percent_decode_str(request.uri.path()).decode_utf8_lossy().to_ascii_lowercase();
+    let mut resolved = url::Url::parse("https://forge.test").expect("it is a URL");
+    resolved.set_path(&decoded);
+    let segments: Vec<_> = resolved.path().split('/').skip(3).collect();
+    let mut query = url::form_urlencoded::parse(request.uri.query().unwrap_or_default().as_bytes());
+    assert!(query.all(|(key, _)| key != "sudo"));
+    let route = match segments[..] {
+        ["projects" | "repos", "acme", "app", ref route @ ..] => route,
+        ["user" | "users" | "version" | "metadata"] | ["settings", "api"] => &[],
+        _ => panic!("{resolved} got the token"),
+    };
+    assert!(!matches!(route, ["variables" | "hooks", ..] | ["pipelines", _, "variables"]));
+    let Some(write) = permit.write else {
+        assert!(matches!(method, "GET" | "HEAD") && permit.body == BodyRule::Empty);
+        return;
+    };
+    assert!(!matches!(route, ["merge_requests" | "pulls", _, "merge" | "approve", ..]));
+    let Ok(sent) = write.check(body.as_bytes(), true) else { return };
+    let sent: serde_json::Map<_, _> = serde_json::from_str(&sent).expect("it is an object");
+    for (name, value) in &sent {
+        let text = value.as_str().unwrap_or_default().replace('\r', "").to_lowercase();
+        let runs = |line: &str| {
+            line.strip_prefix("/merge").is_some_and(|rest| rest.is_empty() || rest.starts_with(' '))
+        };
+        let is_prose = is_gitlab && matches!(name.as_str(), "body" | "description" | "note");
+        assert!(!(is_prose && text.trim().lines().any(runs)));
+        assert!(
+            !name.eq_ignore_ascii_case("sudo")
+                && (!name.eq_ignore_ascii_case("event") || text != "approved")
+        );
+    }
+}
+
 /// The query that is sent upstream parses as the same operation as the client's query.
 pub fn graphql(bytes: &[u8]) {
     let scope = Scope { repositories: vec![("acme/app".into(), None)], may_write: true };
@@ -150,6 +207,7 @@ mod tests {
         check_seeds_and_mutations("tls_peek", tls_peek);
         check_seeds_and_mutations("git_push", git_push);
         check_seeds_and_mutations("api_path", api_path);
+        check_seeds_and_mutations("forge_request", forge_request);
         check_seeds_and_mutations("graphql", graphql);
     }
 }

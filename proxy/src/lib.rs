@@ -5,7 +5,7 @@
 //! it, or gives it to `http_server`, which runs each request through `exchange`.
 //!
 //! Those modules only do I/O. The decisions are pure functions in `rules`, which asks `git`,
-//! `model` and `credential` about the hosts that get a secret.
+//! `forge`, `model` and `credential` about the hosts that get a secret.
 
 #![forbid(unsafe_code)]
 
@@ -21,6 +21,7 @@ mod denial;
 mod destination;
 mod dns;
 mod exchange;
+mod forge;
 mod framing;
 mod git;
 mod guarded_client;
@@ -37,7 +38,6 @@ mod path;
 mod permit;
 mod pools;
 mod proxy;
-mod pull_request;
 mod responses;
 mod rewrite;
 mod rule_set;

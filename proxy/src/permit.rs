@@ -8,7 +8,9 @@ use http::{HeaderName, HeaderValue};
 
 use crate::denial::Denial;
 use crate::destination::Destination;
-use crate::git::{Branches, JsonField, ResponseKind, graphql};
+use crate::forge::github::{JsonField, graphql};
+use crate::forge::write::Write;
+use crate::git::{Branches, ResponseKind};
 use crate::model::Call;
 
 /// Permission for one request to go upstream, with the changes to make to it.
@@ -26,6 +28,8 @@ pub(crate) struct Permit {
     pub(crate) body: BodyRule,
     /// Set for GraphQL, where the body also decides which token is added.
     pub(crate) graphql: Option<graphql::Scope>,
+    /// Set for a write to a forge whose body the proxy checks and writes again.
+    pub(crate) write: Option<Write>,
     /// Set if the response is about an attached repository, and must be inspected.
     pub(crate) response: Option<ResponseKind>,
     /// The line to append to a comment.
@@ -42,7 +46,22 @@ pub(crate) enum BodyRule {
     #[default]
     Any,
     Push(Branches),
-    GitJson(JsonField),
+    Empty,
+    /// A Git LFS batch that only downloads.
+    LfsDownload,
+    GitHubJson(JsonField),
+}
+
+impl BodyRule {
+    /// The content type that is sent upstream. The proxy sets it, because one body can be both
+    /// harmless JSON and a form with other fields.
+    pub(crate) fn content_type(&self) -> Option<HeaderValue> {
+        match self {
+            Self::LfsDownload => Some(HeaderValue::from_static("application/vnd.git-lfs+json")),
+            Self::GitHubJson(_) => Some(HeaderValue::from_static("application/json")),
+            _ => None,
+        }
+    }
 }
 
 /// A secret that cannot be added as a fixed header.

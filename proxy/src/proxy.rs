@@ -4,7 +4,9 @@ use std::io;
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
+use berth_protocol::Repository;
 use berth_protocol::egress::{EgressRecord, Policy};
+use berth_protocol::forge::Forge;
 use berth_protocol::usage::ModelUsage;
 use http_body_util::BodyExt;
 use tokio::net::{TcpListener, UdpSocket};
@@ -195,6 +197,13 @@ impl Proxy {
     /// with its repository's index.
     pub fn take_replaced_tips(&self, plan: &berth_protocol::lease::Plan) -> Vec<(usize, String)> {
         self.shared.pushes.take(plan)
+    }
+
+    /// The kind of an attached repository's host, by the current policy.
+    pub(crate) fn forge_of(&self, repository: &Repository) -> Result<Forge, ProxyError> {
+        let rules = self.shared.rules().map_err(|denial| ProxyError::Call(denial.message))?;
+        let missing = || ProxyError::Call(format!("{repository} is not attached to the session"));
+        rules.git().forge_of(repository).ok_or_else(missing)
     }
 
     pub(crate) async fn send(

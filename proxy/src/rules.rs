@@ -176,6 +176,10 @@ impl Rules {
         }
     }
 
+    pub(crate) fn git(&self) -> &GitRules {
+        &self.git
+    }
+
     pub(crate) fn is_git_host(&self, to: &Destination) -> bool {
         self.git.is_git_host(to)
     }

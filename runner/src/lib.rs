@@ -17,6 +17,7 @@ mod agent_program;
 pub mod backend;
 mod config;
 mod error;
+mod forge;
 mod git;
 mod idle_sessions;
 mod machine;

@@ -113,7 +113,9 @@ fn clones_pushes_submodules_and_large_files_work_and_only_the_own_branch_moves()
             );
             let through_api =
                 format!("curl -s --json '{{}}' {SITE}/api/v1/repos/acme/app/contents/x");
-            assert!(bed.send(&session, &through_api).ok().contains("may not make this write"));
+            assert!(
+                bed.send(&session, &through_api).ok().contains("this API write is not allowed")
+            );
         }
         assert_eq!(api(bed, "/repos/acme/app/git/refs/heads/main", None).ok(), main);
         let refs = api(bed, "/repos/acme/app/git/refs", None).json();

@@ -99,16 +99,20 @@ pub(crate) fn pull_request(commits: &[String], changes: &[Change]) -> (String, S
     (title, format!("Commits:\n\n{lines}\nFiles:\n\n{}", listing(changes, "`")))
 }
 
-/// Finds the pull request template where GitHub looks for it, in any letter case. A folder of
-/// templates counts only if it has exactly one.
+/// Finds the pull request template where a forge looks for it, in any letter case. A folder of
+/// templates counts only if it has exactly one, or is GitLab's and has a default.
 pub(crate) fn template(repo: &Repo, commit: &str) -> Result<Option<String>> {
     const NAME: &str = "pull_request_template";
-    let folders = [".github/", "", "docs/"];
+    const GITLAB_DEFAULT: &str = ".gitlab/merge_request_templates/default.md";
+    let folders = [".forgejo/", ".gitea/", ".github/", "", "docs/"];
     let list = |flags: &str, paths: &[&str]| {
         repo.git.command(flags).arg(commit).arg("--").args(paths).paths()
     };
     let mut paths = list("ls-tree -z --name-only", &[".", "docs/"])?;
-    paths.extend(list("ls-tree -z --name-only -r", &[".github/"])?);
+    paths.extend(list(
+        "ls-tree -z --name-only -r",
+        &[".forgejo/", ".gitea/", ".github/", ".gitlab/"],
+    )?);
     let find = |folder: &&str| {
         let rest = |path: &GitPath| {
             Some(
@@ -126,7 +130,8 @@ pub(crate) fn template(repo: &Repo, commit: &str) -> Result<Option<String>> {
             .collect();
         plain.or(several.first().copied().filter(|_| several.len() == 1))
     };
-    let Some(path) = folders.iter().find_map(find) else { return Ok(None) };
+    let gitlabs = paths.iter().find(|path| path.to_string().eq_ignore_ascii_case(GITLAB_DEFAULT));
+    let Some(path) = gitlabs.or_else(|| folders.iter().find_map(find)) else { return Ok(None) };
     let content = BlobReader::new(&repo.git)?.read(format!("{commit}:{path}"))?;
     let text =
         String::from_utf8_lossy(&content).trim_start_matches('\u{feff}').replace("\r\n", "\n");

@@ -2,6 +2,7 @@
 
 use anyhow::Result;
 use berth_protocol::environment::AgentKind;
+use berth_protocol::forge::split_pull_request_url;
 use berth_protocol::github::Bots;
 use berth_protocol::patch::Patch;
 use berth_protocol::session::{AutoFix, NewSession};
@@ -77,7 +78,9 @@ impl FixFlags {
 /// Parses a pull request's URL or `OWNER/NAME#N`. `None` means that the text names a session.
 fn parse_pull_request(text: &str) -> Result<Option<(Repository, u64)>> {
     let numbered = text.rsplit_once('#').filter(|_| text.parse::<SessionRef>().is_err());
-    let Some((repository, rest)) = text.rsplit_once("/pull/").or(numbered) else { return Ok(None) };
+    let Some((repository, rest)) = split_pull_request_url(text).or(numbered) else {
+        return Ok(None);
+    };
     let digits = rest.split(['/', '?', '#']).next().unwrap_or_default();
     let Ok(number) = digits.trim().parse() else {
         fail!(
@@ -149,7 +152,12 @@ mod tests {
 
     #[test]
     fn a_target_is_a_pull_request_or_a_session() {
-        for text in ["acme/app#7", "https://github.com/acme/app/pull/7/files#diff"] {
+        for text in [
+            "acme/app#7",
+            "https://git.test/acme/app/pulls/7",
+            "https://git.test/acme/app/-/merge_requests/7/diffs",
+            "https://github.com/acme/app/pull/7/files#diff",
+        ] {
             let (repository, number) = parse_pull_request(text).unwrap().unwrap();
             assert_eq!((repository.name(), number), ("acme/app", 7), "{text}");
         }

@@ -5,15 +5,13 @@ use aws_lc_rs::digest::{SHA256, digest};
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use berth_protocol::account::Role;
 use berth_protocol::client::Client;
-use berth_protocol::github::{
-    App, AppOptions, Authorisation, ManifestCode, WEBHOOK_EVENTS, callback_url,
-};
+use berth_protocol::github::{App, AppOptions, Authorisation, ManifestCode, callback_url};
 use berth_protocol::{HostRule, Secret};
 use serde_json::json;
 use url::Url;
 
-use super::git::git_host;
-use crate::output::{self, fields, table};
+use super::git::{describe_receiver, git_host};
+use crate::output::{self, table};
 use crate::{Context, browser};
 
 #[derive(clap::Subcommand)]
@@ -111,17 +109,7 @@ impl Command {
             }
             Self::Webhook { site, .. } => {
                 let receiver = client.rotate_github_receiver(&site.host(&apps)).await?;
-                format.print(&receiver, |receiver| {
-                    output::note(
-                        "In each repository on GitHub, enter these under Settings > Webhooks. The \
-                         secret is not shown again.",
-                    );
-                    fields([
-                        ("Payload URL", receiver.url.clone()),
-                        ("Secret", receiver.secret.expose().into()),
-                        ("Events", WEBHOOK_EVENTS.join(", ")),
-                    ])
-                })
+                format.print(&receiver, describe_receiver)
             }
             Self::Status => format.print(&apps, |apps| {
                 let row = |app: &App| {

@@ -9,6 +9,7 @@ use berth_protocol::account::{Bedrock, GitLogin, ModelLogin, Vertex};
 use berth_protocol::credential::{Credential, CredentialWithSecret, default_prefix};
 use berth_protocol::egress::{GitHost, Policy};
 use berth_protocol::environment::{Inspect, NetworkLevel, check_branch_patterns};
+use berth_protocol::forge::{Forge, Forges};
 use berth_protocol::model::Provider;
 use berth_protocol::{Host, HostRule, Repository, Secret, limits};
 use serde::Deserialize;
@@ -63,6 +64,7 @@ struct PolicyFile {
 #[serde(deny_unknown_fields)]
 struct Git {
     host: String,
+    forge: Option<Forge>,
     username: Option<String>,
     secret_file: PathBuf,
 }
@@ -112,6 +114,12 @@ impl PolicyFile {
             "the network level none allows no hosts. To allow some, use the level custom"
         );
         check_branch_patterns(&self.push_branches)?;
+        let mut forges = Forges::default();
+        for git in &self.git {
+            let (host, port) = Host::parse_authority(&git.host)?;
+            let forge = git.forge.or(Forge::of_public_host(&host)).unwrap_or(Forge::GitHub);
+            forges.insert(&host, port.unwrap_or(443), forge);
+        }
         let git_host = |git: Git| {
             let (host, port) = Host::parse_authority(&git.host)?;
             Ok(GitHost {
@@ -127,6 +135,7 @@ impl PolicyFile {
             inspect_all: self.inspect == Some(Inspect::All),
             repositories: self.repositories,
             push_branches: self.push_branches,
+            forges,
             git_hosts: self.git.into_iter().map(git_host).collect::<Result<_>>()?,
             ..Policy::default()
         };

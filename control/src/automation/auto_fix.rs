@@ -15,11 +15,9 @@ use berth_protocol::{ErrorCode, ErrorKind, SessionId};
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
-use super::github::event::text;
-use super::github::repository::{POLL_PERIOD, RepositoryClient};
-use super::github::signature;
 use super::queries::auto_fixes::AutoFixRecord;
 use crate::Control;
+use crate::forge::{POLL_PERIOD, PullRequestState, RepositoryApi, signature};
 use crate::infra::error::{ControlError, Result};
 use crate::infra::jobs::Job;
 use crate::sessions::SessionRecord;
@@ -116,6 +114,7 @@ impl Control {
             Ok(next) => next,
             // Every conflict here means that the session can take no more turns.
             Err(error) if error.kind() == ErrorKind::Conflict => Next::Fail(error),
+            Err(error) if error.code == ErrorCode::ForgeUnsupported => Next::Fail(error),
             Err(error) => {
                 if job.attempts == 1 && error.code != ErrorCode::Internal {
                     self.store.report_auto_fix_retry(&session.id, &error).await?;
@@ -151,10 +150,10 @@ impl Control {
         if progress.has_open_turn() || (record.turn.is_some() && record.reply.is_none()) {
             return Ok(Next::Wait);
         }
-        let github = self.github_repository(&session.owner, repository).await?;
+        let api = self.repository_api(&session.owner, repository).await?;
         if record.number.is_none() {
-            let pull = github.open_pull_request(&session.plan.branch).await?;
-            record.number = pull.and_then(|pull| pull["number"].as_u64());
+            let pull = api.open_pull_request(&session.plan.branch).await?;
+            record.number = pull.map(|pull| pull.number);
             let number = record.number.unwrap_or_default();
             for other in self.store.other_auto_fix_sessions(&session.id, number).await? {
                 let reason = format!("{} has taken over", session.id);
@@ -170,13 +169,13 @@ impl Control {
             });
         };
         if let (Some(turn), Some(reply)) = (record.turn, &record.reply) {
-            self.post_reply(session, &github, number, record.state.since, turn, reply).await?;
+            self.post_reply(session, &*api, number, record.state.since, turn, reply).await?;
         }
         let allowance = record.state.allowance(&session.id, record.cost_usd);
         if let Some(spent) = allowance.filter(|left| left.usd <= 0.0) {
             return Ok(Next::Fail(ControlError::new(ErrorCode::CostLimitReached, spent.refusal)));
         }
-        self.fix_findings(session, record, &github, number).await
+        self.fix_findings(session, record, &*api, number).await
     }
 
     /// Collects the pull request's new findings, and starts a turn once their burst has ended.
@@ -184,16 +183,15 @@ impl Control {
         &self,
         session: &SessionRecord,
         record: &mut AutoFixRecord,
-        github: &RepositoryClient,
+        api: &dyn RepositoryApi,
         number: u64,
     ) -> Result<Next> {
-        let pull = github.get(&format!("/pulls/{number}")).await?;
-        if pull["state"] != "open" {
+        let pull = api.pull_request(number).await?;
+        if pull.state != PullRequestState::Open {
             return Ok(Next::Finish("the pull request is closed".into()));
         }
         let state = &mut record.state;
-        let head = text(&pull["head"]["sha"]);
-        let checks = github.checks(&head).await?;
+        let checks = api.checks(&pull).await?;
         for permission in &checks.missing_permissions {
             if state.seen.insert(format!("missing {permission}")) {
                 let message = format!(
@@ -204,8 +202,8 @@ impl Control {
                 self.store.report_auto_fix_retry(&session.id, &error).await?;
             }
         }
-        let found = findings::collect(github, session, number, checks, state).await?;
-        record.head = Some(head);
+        let found = findings::collect(api, session, number, checks.found, state).await?;
+        record.head = Some(pull.commit);
         let now = Timestamp::now();
         let due = state.update_burst(found.len(), now);
         let limit = state.settings.max_attempts;
@@ -219,7 +217,7 @@ impl Control {
         }
         tracing::info!(findings = found.len(), "auto-fix starts a turn");
         let prompt = state.settings.prompt.clone().unwrap_or(PROMPT.into());
-        let data = findings::report(github, found, &mut state.seen).await;
+        let data = findings::report(api, found, &mut state.seen).await;
         state.turns += 1;
         state.burst = None;
         self.store.save_auto_fix(record, Some((prompt, data))).await?;
@@ -231,7 +229,7 @@ impl Control {
     async fn post_reply(
         &self,
         session: &SessionRecord,
-        github: &RepositoryClient,
+        api: &dyn RepositoryApi,
         number: u64,
         since: Timestamp,
         turn: i64,
@@ -239,12 +237,12 @@ impl Control {
     ) -> Result<()> {
         let footer = format!(
             "Turn {turn} of {}\n\n{}",
-            berth_protocol::github::session_link(&self.session_url(&session.id)),
+            berth_protocol::forge::session_link(&self.session_url(&session.id)),
             signature(session)
         );
-        let comments = github.list(&findings::comments_route("issues", number, since), "").await?;
-        if !comments.iter().any(|comment| text(&comment["body"]).ends_with(&footer)) {
-            github.comment(number, format!("{reply}\n\n{footer}")).await?;
+        let comments = api.comments(number, since).await?;
+        if !comments.iter().any(|comment| comment.body.trim_end().ends_with(&footer)) {
+            api.comment(number, &format!("{reply}\n\n{footer}")).await?;
         }
         self.store.clear_auto_fix_reply(&session.id, turn).await
     }

@@ -27,7 +27,7 @@ const MAX_CONCURRENT: usize = 8;
 /// A run's session is suspended soon, because a follow-up is unlikely and would resume it anyway.
 const IDLE_TIMEOUT_SECS: u64 = 60;
 
-/// The code that a GitHub event is about, which its run checks out.
+/// The code that an event is about, which its run checks out.
 pub(crate) struct EventTarget<'a> {
     pub(crate) repository: &'a Repository,
     pub(crate) git_ref: Option<String>,
@@ -141,7 +141,7 @@ impl Control {
             plan.repositories.first().filter(|_| plan.opens_pull_request && target.is_none())
             && let Some((url, branch)) = self.store.last_pull_request(&routine.id).await?
             && self
-                .github_repository(&user.user_id, repository)
+                .repository_api(&user.user_id, repository)
                 .await?
                 .open_pull_request(&branch)
                 .await?

@@ -1,4 +1,4 @@
-//! The SQL queries for routines, runs, auto-fix, GitHub deliveries and webhooks.
+//! The SQL queries for routines, runs, auto-fix, deliveries and webhooks.
 
 pub(super) mod auto_fixes;
 pub(super) mod feeds;

@@ -1,8 +1,7 @@
-//! The HTTP routes for routines, runs, pull requests, auto-fix, GitHub and webhooks.
+//! The HTTP routes for routines, runs, pull requests, auto-fix and webhooks.
 
 mod auto_fix;
 mod deliveries;
-mod github;
 mod pull_requests;
 pub(super) mod routines;
 mod runs;
@@ -15,7 +14,6 @@ pub(crate) fn router() -> Routes {
     Routes::new()
         .merge(auto_fix::routes())
         .merge(deliveries::routes())
-        .merge(github::routes())
         .merge(pull_requests::routes())
         .merge(routines::routes())
         .merge(runs::routes())

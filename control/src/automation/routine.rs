@@ -54,7 +54,7 @@ pub(crate) fn revise(
     require(triggers <= MAX_TRIGGERS, "a routine can have at most 100 triggers")?;
     require(
         spec.github.is_empty() || !spec.repositories.is_empty(),
-        "a GitHub trigger needs a repository: add --repo URL",
+        "a trigger for an event needs a repository: add --repo URL",
     )
     .at("repositories")?;
     require(spec.max_runs_per_hour > 0, "the limit on runs in an hour must be at least 1")

@@ -7,13 +7,14 @@ use berth_protocol::trigger::{GitHubEvent, Origin, Source};
 use berth_protocol::webhook::{WebhookEvent, WebhookFormat, WebhookSettings};
 use serde_json::json;
 
-use super::github::fingerprint::Fingerprint;
-use super::github::{event, repository_key};
 use super::queries::auto_fixes::AutoFixRecord;
 use super::queries::feeds::{DeliveryRow, FeedRow};
 use super::queries::runs::NotStarted;
 use super::queries::webhooks::{Endpoint, NotificationRow};
 use super::{Firing, RoutineRecord};
+use crate::forge::fingerprint::Fingerprint;
+use crate::forge::github::parse_event;
+use crate::forge::repository_key;
 use crate::infra::error::ControlError;
 use crate::infra::jobs::{Job, JobKind};
 use crate::testing::*;
@@ -149,10 +150,9 @@ async fn copies_of_an_event_from_two_channels_share_an_id(site: Site) {
 
     let payload = json!({"ref": "refs/heads/main", "after": "ab"});
     let now = Timestamp::now();
-    let push =
-        event::Event::parse(GitHubEvent::Push, feed.url.0, "octo".into(), now, &payload).unwrap();
+    let push = parse_event(GitHubEvent::Push, feed.url.0, "octo".into(), now, &payload).unwrap();
     for channel in ["poll", "webhook"] {
-        let fingerprint = Fingerprint::of(channel.into(), &push, &payload);
+        let fingerprint = Fingerprint::of(channel.into(), &push);
         store.queue_delivery(channel, Some(owner), &push, &fingerprint).await.unwrap();
     }
     let jobs = site.due_jobs(JobKind::Deliveries).await;

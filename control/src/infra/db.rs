@@ -34,7 +34,7 @@ use super::signals::{Signals, Topic};
 /// A released migration is never edited: its checksum is in every database.
 ///
 /// A line that starts with `--sqlite:` or `--postgres:` runs only on that database.
-pub(crate) const MIGRATIONS: [(&str, &str); 16] = [
+pub(crate) const MIGRATIONS: [(&str, &str); 17] = [
     ("initial", include_str!("../../migrations/0001_initial.sql")),
     ("checkpoints", include_str!("../../migrations/0002_checkpoints.sql")),
     ("pools", include_str!("../../migrations/0003_pools.sql")),
@@ -51,6 +51,7 @@ pub(crate) const MIGRATIONS: [(&str, &str); 16] = [
     ("links", include_str!("../../migrations/0014_links.sql")),
     ("previews", include_str!("../../migrations/0015_previews.sql")),
     ("agents", include_str!("../../migrations/0016_agents.sql")),
+    ("forges", include_str!("../../migrations/0017_forges.sql")),
 ];
 
 pub(crate) type Transaction = sqlx::Transaction<'static, Any>;

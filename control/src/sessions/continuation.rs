@@ -2,14 +2,13 @@
 
 use std::sync::Arc;
 
-use berth_protocol::github::Api;
 use berth_protocol::session::NewSession;
-use berth_protocol::{AtField, ErrorCode};
-use serde_json::Value;
+use berth_protocol::{AtField, ErrorCode, ErrorKind, Repository, UserId};
 
 use super::plan;
 use super::queries::sessions::SessionRecord;
 use crate::Control;
+use crate::forge::{PullRequest, PullRequestState};
 use crate::infra::error::{ControlError, Result};
 
 impl Control {
@@ -27,32 +26,13 @@ impl Control {
             return Ok(());
         };
         let remotes = self.remotes(session).await?;
+        let heads = remotes.heads(&request.repositories).await.at("repositories")?;
         let mut branch = request.branch.clone().unwrap_or_default();
         if let Some(number) = request.from_pr {
-            let url = Api::of(first.host(), first.port())
-                .url(&format!("/repos/{}/pulls/{number}", first.name()));
-            let body = remotes.read_pull_request(first, number, &url).await.at("from_pr")?;
-            let pull: Value = serde_json::from_slice(&body).unwrap_or_default();
-            if pull["state"] != "open" {
-                return Err(ControlError::new(
-                    ErrorCode::BranchNotAllowed,
-                    format!("the pull request {number} of {first} is not open"),
-                )
-                .at("from_pr"));
-            } else if pull["head"]["repo"]["id"] != pull["base"]["repo"]["id"] {
-                let advice =
-                    format!("To work from it on a new branch: --ref refs/pull/{number}/head");
-                return Err(ControlError::new(
-                    ErrorCode::BranchNotAllowed,
-                    format!(
-                        "the pull request {number} comes from a fork, where a session cannot \
-                         push. {advice}"
-                    ),
-                )
-                .at("from_pr"));
-            }
-            branch = pull["head"]["ref"].as_str().unwrap_or_default().to_owned();
-            session.plan.pull_request = Some(pull["html_url"].as_str().unwrap_or(&url).to_owned());
+            let pull = self.pull_request_to_continue(&session.owner, first, number).await;
+            let pull = pull.at("from_pr")?;
+            branch = pull.branch;
+            session.plan.pull_request = Some(pull.url);
         }
         let field = if request.from_pr.is_some() { "from_pr" } else { "branch" };
         let branch = branch.strip_prefix("refs/heads/").unwrap_or(&branch);
@@ -62,14 +42,8 @@ impl Control {
             );
         }
         // The session may push its branch to any of its repositories.
-        for repository in &request.repositories {
-            if remotes
-                .head(repository)
-                .await
-                .at("repositories")?
-                .branch
-                .eq_ignore_ascii_case(branch)
-            {
+        for (repository, head) in request.repositories.iter().zip(heads) {
+            if head.branch.eq_ignore_ascii_case(branch) {
                 let advice = "Leave out the branch, and the session gets a new one";
                 return Err(ControlError::new(
                     ErrorCode::BranchNotAllowed,
@@ -81,5 +55,38 @@ impl Control {
         session.plan.git_ref = Some(format!("refs/heads/{branch}"));
         session.plan.branch = branch.to_owned();
         Ok(())
+    }
+
+    /// Fails unless a session could push to the pull request.
+    async fn pull_request_to_continue(
+        self: &Arc<Self>,
+        user: &UserId,
+        repository: &Repository,
+        number: u64,
+    ) -> Result<PullRequest> {
+        self.require_forge(user, repository, "starting from a pull request").await?;
+        let api = self.repository_api(user, repository).await?;
+        let pull = api.pull_request(number).await.map_err(|error| match error.kind() {
+            ErrorKind::NotFound => ControlError::new(
+                ErrorCode::PullRequestUnreadable,
+                format!(
+                    "cannot read the pull request {number} of {repository}: the host answered \
+                     404. Check the number"
+                ),
+            ),
+            _ => ControlError::new(ErrorCode::RepositoryUnreadable, error.to_string()),
+        })?;
+        let why = if pull.state != PullRequestState::Open {
+            format!("the pull request {number} of {repository} is not open")
+        } else if pull.fork {
+            format!(
+                "the pull request {number} comes from a fork, where a session cannot push. To \
+                 work from it on a new branch: --ref {}",
+                api.forge().pull_request_ref(number)
+            )
+        } else {
+            return Ok(pull);
+        };
+        Err(ControlError::new(ErrorCode::BranchNotAllowed, why))
     }
 }

@@ -48,10 +48,11 @@ impl Control {
                 policy.credentials = self.store.credentials_with_secrets(&environment.id).await?
             }
         }
+        policy.forges = self.store.forges(&session.owner).await?;
         policy.deny = ceilings.denied_hosts;
         policy.branch = Some(plan.branch.clone());
         policy.signature = (plan.routine.is_some() || session.progress.auto_fix)
-            .then(|| crate::automation::github::signature(session));
+            .then(|| crate::forge::signature(session));
         self.add_model(plan, &logins, &mut policy).await?;
         if policy.model.is_some()
             && let Some((allowance, seconds)) =

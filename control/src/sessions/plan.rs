@@ -77,7 +77,7 @@ pub(crate) fn for_task(
         );
     } else if options.draft && request.from_pr.is_some() {
         return Err(Invalid::new(
-            "that pull request is already open. To make it a draft, run: gh pr ready --undo",
+            "that pull request is already open. Make it a draft on its git host",
         )
         .at("pull_request.draft"));
     }
@@ -154,7 +154,9 @@ pub(crate) fn check_auto_fix(
 ) -> Result<(), Invalid> {
     berth_protocol::usage::check_cost(settings.max_cost_usd).at("max_cost_usd")?;
     match &settings.prompt {
-        _ if repositories.is_empty() => Err(Invalid::new("auto-fix needs a repository on GitHub")),
+        _ if repositories.is_empty() => {
+            Err(Invalid::new("auto-fix needs a repository on a git host"))
+        }
         _ if !(1..=100).contains(&settings.max_attempts) => {
             Err(Invalid::new("auto-fix takes from 1 to 100 attempts").at("max_attempts"))
         }
@@ -174,6 +176,7 @@ pub(crate) fn for_fork(id: &SessionId, parent: &SessionRecord) -> Plan {
         branch: branch(id, &parent.title),
         conversation,
         pull_request: None,
+        forges: Default::default(),
         opens_pull_request: false,
         pull_request_options: PullRequestOptions {
             base: parent.plan.pull_request_options.base.clone(),

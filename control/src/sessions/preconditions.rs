@@ -2,7 +2,7 @@
 
 use berth_protocol::account::User;
 use berth_protocol::lease::Plan;
-use berth_protocol::{ErrorCode, SessionId};
+use berth_protocol::{AtField, ErrorCode, SessionId};
 
 use super::SessionRecord;
 use crate::Control;
@@ -34,11 +34,14 @@ impl Control {
         })
     }
 
-    /// Fails if a session with this plan could not start: for lack of disk space, a model key or
-    /// its pool. It also fixes the plan's provider.
+    /// Fails if a session with this plan could not start: for lack of disk space, a model key, a
+    /// forge or its pool. It also fixes the plan's provider.
     pub(crate) async fn check_can_start(&self, user: &User, plan: &mut Plan) -> Result<()> {
         self.store.disk.require_space()?;
         self.choose_model(&user.user_id, plan).await?;
+        if let Some(first) = plan.repositories.first().filter(|_| plan.opens_pull_request) {
+            self.require_forge(&user.user_id, first, "a pull request").await.at("pr")?;
+        }
         self.require_pool(plan).await
     }
 }

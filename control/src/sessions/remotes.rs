@@ -69,27 +69,6 @@ impl Remotes {
         .await
     }
 
-    /// Fetches a pull request from the host's API at `url`.
-    pub(super) async fn read_pull_request(
-        &self,
-        repository: &Repository,
-        number: u64,
-        url: &str,
-    ) -> Result<Vec<u8>> {
-        match self.proxy.call(url, None).await {
-            Ok((200, body)) => Ok(body),
-            // A host gives the same answer for a private repository that the token cannot see.
-            Ok((404, _)) if self.head(repository).await.is_ok() => Err(ControlError::new(
-                ErrorCode::PullRequestUnreadable,
-                format!(
-                    "cannot read the pull request {number} of {repository}: the host answered \
-                     404. Check the number"
-                ),
-            )),
-            _ => self.read(repository, url).await,
-        }
-    }
-
     /// Fetches `url`. If that fails, the error's advice is about `repository`.
     pub(crate) async fn read(&self, repository: &Repository, url: &str) -> Result<Vec<u8>> {
         let cause = match self.proxy.call(url, None).await {

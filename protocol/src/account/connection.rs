@@ -55,6 +55,10 @@ pub struct Connections {
     #[serde(default)]
     #[schema(required)]
     pub git_usernames: BTreeMap<String, String>,
+    /// The kind of each git host.
+    #[serde(default)]
+    #[schema(required)]
+    pub git_forges: BTreeMap<String, crate::forge::Forge>,
     /// `user` if this user has a model key, or else `org` if the team has one.
     pub model: Option<ModelScope>,
     /// The stored model keys that this user may replace.
@@ -69,7 +73,7 @@ pub struct Connections {
     #[serde(default)]
     #[schema(required)]
     pub has_team_model_key: bool,
-    /// The GitHub hosts for which the user has a webhook secret.
+    /// The git hosts for which the user has a webhook secret.
     #[serde(default)]
     #[schema(required)]
     pub github_webhooks: Vec<String>,

@@ -4,6 +4,7 @@ use reqwest::Method;
 
 use super::{Client, REQUEST_TIMEOUT, Result, json, segment, send};
 use crate::account::{Connections, GitHost, GitLogin, ModelKeyOptions, ModelLogin, ModelScope};
+use crate::forge::{Forge, Receiver};
 use crate::github::{App, AppOptions, Authorisation, ManifestCode, ManifestForm};
 use crate::model::Provider;
 use crate::usage::{ListedPrice, Price};
@@ -29,11 +30,31 @@ impl Client {
         self.get("/v1/connections").await
     }
 
-    /// Stores the caller's token for a git host.
-    pub async fn connect_git(&self, given: &GitHost, login: &GitLogin) -> Result<()> {
+    /// Stores the caller's token for a git host. Without `forge`, the server detects its kind.
+    pub async fn connect_git(
+        &self,
+        given: &GitHost,
+        forge: Option<Forge>,
+        login: &GitLogin,
+    ) -> Result<()> {
         let path = format!("/v1/connections/git/{}", segment(&given.host.to_string()));
-        let request = self.request(Method::PUT, &path).query(&[("repository", &given.repository)]);
+        let request = self
+            .request(Method::PUT, &path)
+            .query(&[("repository", &given.repository)])
+            .query(&[("forge", forge)]);
         send(request.json(login).timeout(REQUEST_TIMEOUT)).await.map(drop)
+    }
+
+    /// Creates the secret for the caller's webhooks on a git host. The previous one stops working.
+    pub async fn rotate_git_receiver(&self, host: &str) -> Result<Receiver> {
+        let path = format!("/v1/connections/git/{}/webhook", segment(host));
+        json(self.request(Method::POST, &path)).await
+    }
+
+    /// Stops accepting the caller's webhooks from a git host.
+    pub async fn remove_git_receiver(&self, host: &str) -> Result<()> {
+        let path = format!("/v1/connections/git/{}/webhook", segment(host));
+        self.send_empty(Method::DELETE, &path).await
     }
 
     /// Removes the caller's token for a git host.

@@ -8,7 +8,7 @@ use super::{Client, Result, json, segment};
 use crate::SessionId;
 use crate::account::User;
 use crate::environment::Applied;
-use crate::github::Receiver;
+use crate::forge::Receiver;
 use crate::patch::Patch;
 use crate::routine::{Declarations, Fire, Routine, RoutineSpec, RoutineToken, Run};
 use crate::session::{AutoFix, AutoFixStatus, Session};

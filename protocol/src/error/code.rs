@@ -239,13 +239,13 @@ error_codes! {
     RunInProgress = "run_in_progress",
     /// The run was cancelled because its session was deleted.
     SessionDeleted = "session_deleted",
-    /// The GitHub account that caused the event may not trigger the routine.
+    /// The account that caused the event may not trigger the routine.
     SenderNotAllowed = "sender_not_allowed",
     /// There is no such webhook.
     WebhookNotFound = "webhook_not_found" => NotFound,
     /// The webhook's server could not be reached, or did not accept the notification.
     WebhookFailed = "webhook_failed" => Conflict,
-    /// A webhook from GitHub is not signed with the stored secret.
+    /// A webhook from a git host is not signed with the stored secret.
     InvalidSignature = "invalid_signature" => Authentication,
     /// The session has no repository that it can push to.
     CannotPush = "cannot_push" => Conflict,
@@ -269,6 +269,16 @@ error_codes! {
     GitHubRateLimited = "github_rate_limited" => RateLimited,
     /// GitHub could not be reached, or failed. Try again.
     GitHubUnavailable = "github_unavailable" => RateLimited,
+    /// This needs a forge's API, and berth uses only git on the repository's host.
+    ForgeUnsupported = "forge_unsupported" => InvalidRequest,
+    /// GitLab, Gitea or Forgejo has no such repository or resource, or the repository has moved.
+    ForgeNotFound = "forge_not_found" => NotFound,
+    /// GitLab, Gitea or Forgejo refused the user's token.
+    ForgeForbidden = "forge_forbidden" => Permission,
+    /// The rate limit of GitLab, Gitea or Forgejo was reached. `Retry-After` says when it ends.
+    ForgeRateLimited = "forge_rate_limited" => RateLimited,
+    /// GitLab, Gitea or Forgejo could not be reached, or failed. Try again.
+    ForgeUnavailable = "forge_unavailable" => RateLimited,
 
     // Limits.
     /// The session, its owner or its routine has spent its limit on cost.

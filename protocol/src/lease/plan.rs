@@ -6,6 +6,7 @@ use utoipa::ToSchema;
 use crate::account::GitIdentity;
 use crate::agent::{AgentInstall, CustomAgent};
 use crate::environment::{AgentKind, EnvironmentSpec};
+use crate::forge::Forges;
 use crate::image::ImageBuild;
 use crate::profile::SessionProfiles;
 use crate::session::{PullRequestOptions, Upload};
@@ -74,6 +75,10 @@ pub struct Plan {
     /// Present if the session's code is a pull request from a fork. The session then gets no
     /// credentials and no write access.
     pub foreign: Option<Foreign>,
+    /// The kinds of the owner's git hosts. It is filled in each time that a runner claims the
+    /// session.
+    #[serde(default, skip_serializing_if = "Forges::is_empty")]
+    pub forges: Forges,
 }
 
 /// Marks a session whose code is a pull request from a fork.

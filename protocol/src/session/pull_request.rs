@@ -28,7 +28,7 @@ impl PullRequestOptions {
     }
 }
 
-/// The current state of a session's pull request on GitHub.
+/// The current state of a session's pull request on its git host.
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
 pub struct PullRequest {
     pub url: String,
@@ -41,7 +41,8 @@ pub struct PullRequest {
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
 pub struct Check {
     pub name: String,
-    /// GitHub's name for the status, such as `success`, `failure` or `in_progress`.
+    /// GitHub's name for the status, such as `success`, `failure` or `in_progress`, on
+    /// every kind of git host.
     pub status: String,
     pub url: String,
 }

@@ -2,9 +2,10 @@
 
 use http::header::CONTENT_TYPE;
 use http::request::Parts;
+use serde::Deserialize;
 
-use super::attached::{Target, is_lfs};
-use super::{Branches, HOST_WRITE, JsonField, graphql, rest};
+use super::attached::is_lfs;
+use super::{Branches, HOST_WRITE};
 use crate::credential::{is_read, overrides_method};
 use crate::denial::Denial;
 use crate::destination::Destination;
@@ -12,30 +13,19 @@ use crate::permit::BodyRule;
 
 /// Returns the rule for the body, or `None` if the request is not a write that an attached
 /// repository accepts.
-pub(super) fn check_write(
-    target: Target,
-    request: &Parts,
-    branches: &Branches,
-) -> Result<Option<BodyRule>, Denial> {
-    let has_query = request.uri.query().is_some();
-    Ok(match (request.method.as_str(), target) {
-        ("GET", Target::Git("/info/refs")) => Some(BodyRule::Any),
-        ("POST", Target::Git("/git-receive-pack")) if !has_query => {
+pub(super) fn check_write(route: &str, request: &Parts, branches: &Branches) -> Option<BodyRule> {
+    match (request.method.as_str(), route) {
+        ("GET", "/info/refs") => Some(BodyRule::Any),
+        ("POST", "/git-receive-pack") if request.uri.query().is_none() => {
             Some(BodyRule::Push(branches.clone()))
         }
-        ("POST" | "PUT", Target::Git(lfs)) if is_lfs(lfs) && !lfs.ends_with("/unlock") => {
-            Some(BodyRule::Any)
-        }
-        // A server may take its parameters from the query as well as from the body that is checked.
-        (method, Target::Api(path)) if !is_read(request) && !has_query => {
-            Some(rest::check_write(method, path, branches)?)
-        }
+        ("POST" | "PUT", lfs) if is_lfs(lfs) && !lfs.ends_with("/unlock") => Some(BodyRule::Any),
         _ => None,
-    })
+    }
 }
 
 /// Allows only reads, of any repository. Some reads are POSTs.
-pub(super) fn check_read(to: &Destination, request: &Parts) -> Result<BodyRule, Denial> {
+pub(crate) fn check_read(to: &Destination, request: &Parts) -> Result<BodyRule, Denial> {
     let path = request.uri.path();
     let mut query = url::form_urlencoded::parse(request.uri.query().unwrap_or_default().as_bytes());
     if path.ends_with("/git-receive-pack")
@@ -67,16 +57,38 @@ pub(super) fn check_read(to: &Destination, request: &Parts) -> Result<BodyRule, 
     if is_read(request) || posts("/git-upload-pack", "application/x-git-upload-pack-request") {
         Ok(BodyRule::Any)
     } else if posts("/info/lfs/objects/batch", "application/vnd.git-lfs+json") {
-        Ok(BodyRule::GitJson(JsonField::Download))
+        Ok(BodyRule::LfsDownload)
     } else if is_api && path.ends_with("/graphql") {
-        Err(graphql::denial("the session has no repository on this host"))
+        Err(Denial::request(
+            HOST_WRITE,
+            format!("GraphQL is not enabled at {to}, where the session has no repository"),
+        ))
     } else {
         Err(Denial::request(
             HOST_WRITE,
             format!(
                 "a session may not make this write to {to}. It may only push to its own \
-                 repositories and, on GitHub, write their pull requests and issues"
+                 repositories and, on GitHub, GitLab, Gitea and Forgejo, write their pull \
+                 requests and issues"
             ),
         ))
     }
+}
+
+/// Checks that a Git LFS batch only downloads. A repeated field is rejected, because the proxy and
+/// the server could each use a different value.
+pub(crate) fn check_download_batch(body: &[u8]) -> Result<(), Denial> {
+    #[derive(Deserialize)]
+    struct Batch {
+        operation: String,
+    }
+    let is_download = body.trim_ascii_start().starts_with(b"{")
+        && serde_json::from_slice::<Batch>(body).is_ok_and(|batch| batch.operation == "download");
+    is_download.then_some(()).ok_or_else(|| {
+        Denial::request(
+            HOST_WRITE,
+            "Git LFS uploads are allowed only to the session's own repositories. To add a \
+             repository, start a session with --repo",
+        )
+    })
 }

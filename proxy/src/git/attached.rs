@@ -1,75 +1,52 @@
 //! Matches a request to a repository that is attached to the session.
 
+use std::sync::OnceLock;
+
 use berth_protocol::Repository;
 use berth_protocol::account::GitLogin;
-use berth_protocol::github::Api;
+use berth_protocol::forge::Forge;
 
 use crate::destination::Destination;
-use crate::path;
+use crate::forge;
 
-/// The hosts from which github.com serves a repository's files and archives, each with the path
-/// prefix before the repository's name.
-const DOWNLOAD_HOSTS: [(&str, &str); 3] = [
-    ("raw.githubusercontent.com", "/"),
-    ("codeload.github.com", "/"),
-    ("media.githubusercontent.com", "/media/"),
-];
-
-/// The path under which GitLab serves a repository's Git LFS objects.
+/// The path under which GitLab serves a repository's Git LFS objects. It is part of git there, and
+/// so works whatever kind the host is taken for.
 const GITLAB_LFS: &str = "/gitlab-lfs/objects/";
 
 /// One of the session's repositories, with the login for it.
-pub(super) struct Attached {
-    pub(super) repository: Repository,
-    pub(super) api: Api,
-    pub(super) login: Option<GitLogin>,
-}
-
-/// The interface of an attached repository that a request uses, with the path below it.
-#[derive(Clone, Copy)]
-pub(super) enum Target<'a> {
-    Git(&'a str),
-    Api(&'a str),
-    /// The route from which gh reads the version of GitHub Enterprise.
-    Version,
+pub(crate) struct Attached {
+    pub(crate) repository: Repository,
+    pub(crate) login: Option<GitLogin>,
+    /// Its number on its host, once a request has needed that.
+    pub(crate) id: OnceLock<u64>,
+    pub(super) forge: Forge,
+    /// Where its API is, if it has one.
+    pub(super) api: Option<Destination>,
 }
 
 impl Attached {
-    /// Which interface of this repository the request uses, if any.
-    pub(super) fn target<'a>(&self, to: &Destination, path: &'a str) -> Option<Target<'a>> {
+    pub(super) fn new(repository: Repository, forge: Forge, login: Option<GitLogin>) -> Self {
+        let api = forge::rules(forge).and_then(|rules| rules.api_destination(&repository));
+        Self { repository, login, id: OnceLock::new(), forge, api }
+    }
+
+    /// The path below this repository, if the request is one of git's or Git LFS's.
+    pub(super) fn git_route<'a>(&self, to: &Destination, path: &'a str) -> Option<&'a str> {
         let name = self.repository.name();
-        // GitHub ignores letter case. On another host, another case may be another repository.
-        let strip_name = |path: &'a str, is_github: bool| {
-            let (start, rest) = path.split_at_checked(name.len())?;
-            (start == name || (is_github && start.eq_ignore_ascii_case(name))).then_some(rest)
-        };
-        if let Some(route) = path.strip_prefix(self.api.rest_root).filter(|_| self.serves_api(to)) {
-            if let Some(rest) = route
-                .strip_prefix("/repos/")
-                .and_then(|rest| path::below(strip_name(rest, true)?, ""))
-            {
-                return Some(Target::Api(rest));
-            } else if route == "/meta" {
-                return Some(Target::Version);
-            }
-        }
-        let rest = strip_name(path.strip_prefix('/')?, self.api.host != to.host)
-            .filter(|_| self.serves_git(to))?;
-        let service = rest.strip_prefix(".git").unwrap_or(rest);
-        let is_git = matches!(service, "/info/refs" | "/git-upload-pack" | "/git-receive-pack")
-            || is_lfs(service);
-        is_git.then_some(Target::Git(service))
+        let (start, rest) = path.strip_prefix('/')?.split_at_checked(name.len())?;
+        let ignores_case =
+            || forge::rules(self.forge).is_some_and(|rules| rules.ignores_case(&self.repository));
+        let is_named = start == name || (start.eq_ignore_ascii_case(name) && ignores_case());
+        let route = rest.strip_prefix(".git").unwrap_or(rest);
+        let is_git = matches!(route, "/info/refs" | "/git-upload-pack" | "/git-receive-pack")
+            || is_lfs(route);
+        (self.serves_git(to) && is_named && is_git).then_some(route)
     }
 
     /// The path prefix before the repository's name, if the destination is one of its download
     /// hosts.
     pub(super) fn download_root(&self, to: &Destination) -> Option<&'static str> {
-        let is_on_github =
-            self.repository.host().name() == Some("github.com") && self.repository.port() == 443;
-        let (_, root) = DOWNLOAD_HOSTS
-            .into_iter()
-            .find(|(host, _)| to.host.name() == Some(host) && to.port == 443)?;
-        (is_on_github && self.repository.name().matches('/').count() == 1).then_some(root)
+        forge::rules(self.forge)?.download_root(&self.repository, to)
     }
 
     pub(super) fn has_download(&self, to: &Destination, path: &str) -> bool {
@@ -82,12 +59,8 @@ impl Attached {
         *self.repository.host() == to.host && self.repository.port() == to.port
     }
 
-    /// A GitHub repository's path is exactly `owner/name`. A shorter path would be a prefix of
-    /// other repositories, and a longer one would lie inside another.
     pub(super) fn serves_api(&self, to: &Destination) -> bool {
-        self.api.host == to.host
-            && self.api.port == to.port
-            && self.repository.name().matches('/').count() == 1
+        self.api.as_ref() == Some(to)
     }
 }
 

@@ -6,10 +6,11 @@ use berth_protocol::{Host, Repository};
 use http::Response;
 use http::header::LOCATION;
 
-use super::{lfs, pagination, redirects, workflows};
+use super::{lfs, redirects};
 use crate::body::{self, Body};
 use crate::denial::Denial;
 use crate::destination::Destination;
+use crate::forge::{github, gitlab};
 use crate::permit::Permit;
 use crate::shared::Shared;
 
@@ -17,7 +18,9 @@ use crate::shared::Shared;
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) enum ResponseKind {
     /// From GitHub's REST API.
-    Api(Repository),
+    GitHubApi(Repository),
+    /// GitLab's description of a project.
+    GitLabProject,
     /// The list of refs, with which every fetch and push starts.
     Refs(Repository),
     /// The report of a push.
@@ -41,19 +44,22 @@ impl ResponseKind {
             response.headers().get(LOCATION).filter(|_| response.status().is_redirection());
         let location = location.and_then(|location| location.to_str().ok()).map(str::to_owned);
         match (self, location) {
-            (Self::Api(repository), Some(location)) => {
+            (Self::GitHubApi(repository), Some(location)) => {
                 let named =
-                    redirects::follow_api_redirect(&shared.pools, permit, repository, &location)
+                    github::follow_api_redirect(&shared.pools, permit, repository, &location)
                         .await?;
                 response.headers_mut().extend(named.map(|location| (LOCATION, location)));
             }
-            (Self::Api(repository), None) => {
-                pagination::rewrite_links(response.headers_mut(), repository.name())
+            (Self::GitHubApi(repository), None) => {
+                github::rewrite_links(response.headers_mut(), repository.name())
+            }
+            (Self::GitLabProject, None) if response.status().is_success() => {
+                gitlab::projects::hide_runners_token(&shared.limiter, response).await?
             }
             (Self::Refs(repository), Some(location)) => {
                 redirects::check_git_redirect(repository, &location)?
             }
-            (Self::Push, _) => workflows::scan_report(shared, to, response.body_mut()),
+            (Self::Push, _) => github::workflows::scan_report(shared, to, response.body_mut()),
             (Self::LfsBatch, None) if response.status().is_success() => {
                 let batch =
                     body::buffer(&shared.limiter, response.body_mut(), lfs::MAX_BATCH_BYTES).await;

@@ -7,7 +7,7 @@ use berth_protocol::attachment::image_format;
 use serde_json::{Value, json};
 
 use super::{AttachedFile, Message};
-use crate::machine::Machine;
+use crate::machine::{Machine, ModelRoute};
 use crate::session::Session;
 
 /// Longer input would crowd out the rest of the conversation, so the agent gets its two ends.
@@ -26,6 +26,11 @@ pub(super) fn instructions(session: &Session<'_>, machine: &Machine) -> Vec<Stri
     // Claude Code has a flag for these.
     if !others.is_empty() && session.plan.agent.driver() == Driver::Acp {
         paragraphs.push(format!("The session also has these checkouts: {}", json!(others)));
+    }
+    // Without the proxy, the runner's operator decides what the agent can reach.
+    if matches!(machine.settings.model_route, ModelRoute::Proxy) {
+        let plan = machine.current_plan(session);
+        paragraphs.extend(crate::forge::instructions(&plan.repositories, &plan.forges));
     }
     paragraphs
 }

@@ -55,7 +55,7 @@ pub(crate) struct Settings {
     /// add to it
     #[arg(long)]
     pr: bool,
-    /// Open the pull request as a draft. (--draft is different: it filters GitHub events)
+    /// Open the pull request as a draft. (--draft is different: it filters events)
     #[arg(long)]
     draft_pr: bool,
     /// The pull request's title [default: the agent writes it]
@@ -84,14 +84,14 @@ pub(crate) struct Settings {
     #[arg(long, help_heading = "Schedule")]
     allow_overlap: bool,
 
-    #[command(flatten, next_help_heading = "GitHub")]
+    #[command(flatten, next_help_heading = "Events in a repository")]
     github: GitHubFlags,
 
     #[command(flatten, next_help_heading = "Limits")]
     budget: BudgetFlags,
     #[command(flatten)]
     limits: LimitFlags,
-    /// The maximum runs per hour that API calls and GitHub events may start [default: 60]
+    /// The maximum runs per hour that API calls and events may start [default: 60]
     #[arg(long, value_name = "N")]
     max_runs_per_hour: Option<u32>,
     /// Pause the routine after this many failed runs in a row. 0 means never [default: 5]
@@ -102,12 +102,12 @@ pub(crate) struct Settings {
 // The filters apply to every event of the routine.
 #[derive(clap::Args)]
 struct GitHubFlags {
-    /// Run on this GitHub event: pull_request, issues, issue_comment, pull_request_review,
+    /// Run on this event, on any forge: pull_request, issues, issue_comment, pull_request_review,
     /// pull_request_review_comment, push or release. You can add an action, as in issues.labeled.
     /// Repeatable
     #[arg(long, value_name = "EVENT[.ACTION]", value_parser = parse_event, value_delimiter = ',')]
     on: Vec<(GitHubEvent, Option<String>)>,
-    /// Run only for events whose author is this GitHub account. Repeatable
+    /// Run only for events whose author is this account. Repeatable
     #[arg(long, value_name = "LOGIN")]
     author: Vec<String>,
     /// Run only if the base, pushed or released branch matches. * matches any characters.
@@ -156,7 +156,7 @@ impl GitHubFlags {
         require!(
             !has_filter || !triggers.is_empty(),
             InvalidArguments,
-            "a GitHub filter needs an event to filter: add --on EVENT"
+            "a filter needs an event to filter: add --on EVENT"
         );
         let bots = Bots::try_from(self.bot)?;
         for trigger in &mut triggers {

@@ -72,7 +72,7 @@ pub(super) fn describe(routine: &Routine) -> String {
             join(spec.cron.iter().map(|cron| format!("{cron} in {}", spec.timezone)), "\n"),
         ),
         ("Next", join(upcoming_times(routine), "\n")),
-        ("GitHub", join(spec.github.iter().map(describe_trigger), "\n")),
+        ("Events", join(spec.github.iter().map(describe_trigger), "\n")),
         ("Events", join(routine.feeds.iter().map(feed), "\n")),
         ("Fire URL", join(routine.has_token.then_some(&routine.fire_url), "")),
         ("Each run", or_none(describe_budget(spec.budget))),

@@ -10,7 +10,7 @@ use jiff::Timestamp;
 use sqlx::AnyConnection;
 
 use crate::automation::auto_fix::AutoFixState;
-use crate::automation::github::repository_key;
+use crate::forge::repository_key;
 use crate::infra::db::{
     Count, FromRow, Json, Parsed, Store, now_ms, sql_int, to_json, without_nul,
 };

@@ -1,4 +1,4 @@
-//! GitHub events: which repositories routines subscribe to, which of those are polled (feeds), and
+//! Events in repositories: which repositories routines subscribe to, which of those are polled (feeds), and
 //! the events that have arrived (deliveries).
 
 use berth_protocol::routine::Feed;
@@ -7,9 +7,8 @@ use jiff::Timestamp;
 use sqlx::AnyConnection;
 
 use super::routines::RoutineRecord;
-use crate::automation::github::event::{Event, Subject};
-use crate::automation::github::fingerprint::{EarlierDelivery, Fingerprint, Times};
-use crate::automation::github::{Site, repository_key};
+use crate::forge::fingerprint::{EarlierDelivery, Fingerprint, Times};
+use crate::forge::{Event, Site, Subject, repository_key};
 use crate::infra::db::{
     FromRow, Json, Millis, Parsed, Store, now_ms, sql_int, to_json, without_nul,
 };

@@ -30,10 +30,11 @@ async fn start_auto_fix(
         control.session_for(&user, Action::Change, &id).await?;
     plan::check_auto_fix(&settings, plan.agent, &plan.repositories)?;
     require_push(&plan)?;
+    control.require_forge(&user.user_id, &plan.repositories[0], "auto-fix").await?;
     let will_open = plan.opens_pull_request && progress.has_open_turn();
     if !will_open {
-        let github = control.github_repository(&user.user_id, &plan.repositories[0]).await?;
-        if github.open_pull_request(&plan.branch).await?.is_none() {
+        let api = control.repository_api(&user.user_id, &plan.repositories[0]).await?;
+        if api.open_pull_request(&plan.branch).await?.is_none() {
             let message = format!(
                 "the session's branch {} has no open pull request. Open one with: berth session \
                  pr {id}",

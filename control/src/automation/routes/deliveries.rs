@@ -1,39 +1,91 @@
-//! The routes that receive GitHub's webhooks. An event is stored and acknowledged at once, and a
+//! The routes that receive git hosts' webhooks. An event is stored and acknowledged at once, and a
 //! job processes it later.
 
-use aws_lc_rs::hmac;
 use axum::body::Body;
 use axum::http::{HeaderMap, StatusCode};
-use berth_protocol::github::{Receiver, webhook_path};
-use berth_protocol::{ErrorCode, Repository, Secret, UserId};
-use jiff::Timestamp;
-use serde_json::Value;
+use berth_protocol::forge::{Forge, Receiver};
+use berth_protocol::github::webhook_path;
+use berth_protocol::{ErrorCode, UserId};
 use utoipa_axum::routes;
 
-use crate::automation::github::event::{Event, Subject, text};
-use crate::automation::github::fingerprint::Fingerprint;
-use crate::automation::github::{Site, repository_key};
+use crate::Control;
+use crate::forge::fingerprint::Fingerprint;
+use crate::forge::{Delivery, Site, repository_key};
 use crate::identity::Service;
 use crate::infra::error::{ControlError, Result};
 use crate::infra::http::extract::{Caller, Json, Path};
 use crate::infra::http::{App, Routes};
 use crate::infra::sealing::new_token;
 
-/// GitHub sends no larger payload.
+/// No host sends a larger payload.
 const MAX_PAYLOAD_BYTES: usize = 25 << 20;
 
 pub(super) fn routes() -> Routes {
-    Routes::new().routes(routes!(take_delivery)).routes(routes!(rotate_receiver, remove_receiver))
+    Routes::new()
+        .routes(routes!(take_delivery))
+        .routes(routes!(take_git_delivery))
+        .routes(routes!(rotate_receiver, remove_receiver))
+        .routes(routes!(rotate_git_receiver, remove_git_receiver))
 }
 
-fn is_signed(secret: &Secret, body: &[u8], signature: &str) -> bool {
-    let tag = signature
-        .strip_prefix("sha256=")
-        .and_then(|digits| hex::decode(digits).ok())
-        .unwrap_or_default();
-    !secret.expose().is_empty()
-        && hmac::verify(&hmac::Key::new(hmac::HMAC_SHA256, secret.expose().as_bytes()), body, &tag)
-            .is_ok()
+impl Control {
+    /// Verifies a webhook's request, and queues its events. `owner` is `None` for the GitHub App.
+    async fn receive(
+        &self,
+        forge: Forge,
+        site: &Site,
+        owner: Option<&UserId>,
+        headers: &HeaderMap,
+        body: Body,
+    ) -> Result<StatusCode> {
+        let secret = self.store.receiver_secret(site, owner).await?;
+        let secret = secret.ok_or_else(Delivery::bad_signature)?;
+        let body = axum::body::to_bytes(body, MAX_PAYLOAD_BYTES).await.map_err(|_| {
+            ControlError::new(ErrorCode::TooLarge, "the payload is cut short or over 25 MiB")
+        })?;
+        let Some(delivery) = Delivery::read(forge, site, &secret, headers, &body)? else {
+            return Ok(StatusCode::ACCEPTED);
+        };
+        let repository = repository_key(&delivery.repository);
+        self.store.record_webhook(&repository, owner, &delivery.subject).await?;
+        if delivery.events.is_empty()
+            || self.store.subscribers(&repository, owner).await?.is_empty()
+        {
+            return Ok(StatusCode::ACCEPTED);
+        }
+        let holder = owner.map_or("app", UserId::as_str);
+        for (index, event) in delivery.events.iter().enumerate() {
+            // A repository and its organisation may each have a webhook to this address.
+            let fingerprint = Fingerprint::of(format!("{holder} {}", delivery.hook), event);
+            let suffix = if index == 0 { String::new() } else { format!(" {index}") };
+            let id = format!("{holder} {} {}{suffix}", site.name(), delivery.id);
+            self.store.queue_delivery(&id, owner, event, &fingerprint).await?;
+        }
+        Ok(StatusCode::ACCEPTED)
+    }
+
+    async fn create_receiver(&self, user: &UserId, forge: Forge, site: &Site) -> Result<Receiver> {
+        let events = Delivery::events_to_choose(forge, site)?;
+        let secret = new_token();
+        self.store.put_login(user, Service::GitHubReceiver(site), &secret).await?;
+        self.store.resume_polling(site, Some(user)).await?;
+        let path = match forge {
+            Forge::GitHub => webhook_path(&site.name(), Some(user)),
+            _ => format!("/v1/git/webhooks/{}/{user}", site.name()),
+        };
+        let url = format!("{}{path}", self.config.public_url.trim_end_matches('/'));
+        Ok(Receiver { url, secret, events })
+    }
+
+    async fn delete_receiver(&self, user: &UserId, host: &str) -> Result<StatusCode> {
+        let site = Site::parse(host)?;
+        if !self.store.remove_login(user, Service::GitHubReceiver(&site)).await? {
+            let message = format!("you have no webhook secret for {host}");
+            return Err(ControlError::new(ErrorCode::ConnectionNotFound, message));
+        }
+        self.store.resume_polling(&site, Some(user)).await?;
+        Ok(StatusCode::NO_CONTENT)
+    }
 }
 
 /// Receives a webhook from GitHub. `holder` is `app` for the App's webhook, or the id of the user
@@ -56,80 +108,33 @@ async fn take_delivery(
     headers: HeaderMap,
     body: Body,
 ) -> Result<StatusCode> {
-    let header =
-        |name: &str| headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or_default();
-    let bad_signature = || {
-        ControlError::new(
-            ErrorCode::InvalidSignature,
-            "X-Hub-Signature-256 does not match. Get the URL and its secret with: berth github \
-             webhook",
-        )
-    };
-    let site = Site::parse(&host).map_err(|_| bad_signature())?;
-    let owner = (holder != "app")
-        .then(|| holder.parse::<UserId>())
-        .transpose()
-        .map_err(|_| bad_signature())?;
-    let secret =
-        control.store.receiver_secret(&site, owner.as_ref()).await?.ok_or_else(bad_signature)?;
-    let body = axum::body::to_bytes(body, MAX_PAYLOAD_BYTES).await;
-    let body = body.map_err(|_| {
-        ControlError::new(ErrorCode::TooLarge, "the payload is cut short or over 25 MiB")
-    })?;
-    if !is_signed(&secret, &body, header("x-hub-signature-256")) {
-        return Err(bad_signature());
-    }
-    // GitHub's default content type is a form with the JSON in one field.
-    let json = if body.starts_with(b"payload=") {
-        url::form_urlencoded::parse(&body).next().unwrap_or_default().1.into_owned().into()
-    } else {
-        body
-    };
-    let payload: Value = serde_json::from_slice(&json)
-        .map_err(|error| ControlError::invalid(format!("the payload is not JSON: {error}")))?;
-    let id = Some(header("x-github-delivery")).filter(|id| (1..=128).contains(&id.len()));
-    let id = id.ok_or_else(|| ControlError::invalid("the header X-GitHub-Delivery is missing"))?;
-    let Ok(repository) =
-        format!("https://{}/{}", site.name(), text(&payload["repository"]["full_name"]))
-            .parse::<Repository>()
-    else {
-        return Ok(StatusCode::ACCEPTED);
-    };
-    control
-        .store
-        .record_webhook(&repository_key(&repository), owner.as_ref(), &Subject::of(&payload))
-        .await?;
-    if let Ok(kind) = header("x-github-event").parse()
-        && let Some(event) = Event::parse(
-            kind,
-            repository,
-            text(&payload["sender"]["login"]),
-            Timestamp::now(),
-            &payload,
-        )
-        && !control
-            .store
-            .subscribers(&repository_key(&event.repository), owner.as_ref())
-            .await?
-            .is_empty()
-    {
-        // A repository and its organisation may each have a webhook to this address.
-        let fingerprint = Fingerprint::of(
-            format!("{holder} {:.40}", header("x-github-hook-id")),
-            &event,
-            &payload,
-        );
-        control
-            .store
-            .queue_delivery(
-                &format!("{holder} {} {id}", site.name()),
-                owner.as_ref(),
-                &event,
-                &fingerprint,
-            )
-            .await?;
-    }
-    Ok(StatusCode::ACCEPTED)
+    let site = Site::parse(&host).map_err(|_| Delivery::bad_signature())?;
+    let owner = (holder != "app").then(|| holder.parse::<UserId>()).transpose();
+    let owner = owner.map_err(|_| Delivery::bad_signature())?;
+    control.receive(Forge::GitHub, &site, owner.as_ref(), &headers, body).await
+}
+
+/// Receives a webhook from a git host that the user `holder` has connected.
+///
+/// GitLab sends the secret in `X-Gitlab-Token`. Gitea and Forgejo sign the body in
+/// `X-Gitea-Signature`. Unknown events are ignored, and so is a repeat within a week.
+#[utoipa::path(
+    post,
+    path = "/v1/git/webhooks/{host}/{holder}",
+    security(()),
+    request_body = Object,
+    responses((status = ACCEPTED)),
+)]
+async fn take_git_delivery(
+    control: App,
+    Path((host, holder)): Path<(String, String)>,
+    headers: HeaderMap,
+    body: Body,
+) -> Result<StatusCode> {
+    let site = Site::parse(&host).map_err(|_| Delivery::bad_signature())?;
+    let owner = holder.parse::<UserId>().map_err(|_| Delivery::bad_signature())?;
+    let forge = control.forge_at(&owner, &site).await?;
+    control.receive(forge, &site, Some(&owner), &headers, body).await
 }
 
 /// Creates the secret for the caller's own webhooks on a GitHub host, and shows it once. Any
@@ -144,16 +149,7 @@ async fn rotate_receiver(
     Caller(user): Caller,
     Path(host): Path<String>,
 ) -> Result<Json<Receiver>> {
-    let site = Site::parse(&host)?;
-    let secret = new_token();
-    control.store.put_login(&user.user_id, Service::GitHubReceiver(&site), &secret).await?;
-    control.store.resume_polling(&site, Some(&user.user_id)).await?;
-    let url = format!(
-        "{}{}",
-        control.config.public_url.trim_end_matches('/'),
-        webhook_path(&site.name(), Some(&user.user_id))
-    );
-    Ok(Json(Receiver { url, secret }))
+    control.create_receiver(&user.user_id, Forge::GitHub, &Site::parse(&host)?).await.map(Json)
 }
 
 /// Removes the secret for the caller's own webhooks on a GitHub host. Their repositories there are
@@ -168,28 +164,37 @@ async fn remove_receiver(
     Caller(user): Caller,
     Path(host): Path<String>,
 ) -> Result<StatusCode> {
-    let site = Site::parse(&host)?;
-    if !control.store.remove_login(&user.user_id, Service::GitHubReceiver(&site)).await? {
-        let message = format!("you have no webhook secret for {host}");
-        return Err(ControlError::new(ErrorCode::ConnectionNotFound, message));
-    }
-    control.store.resume_polling(&site, Some(&user.user_id)).await?;
-    Ok(StatusCode::NO_CONTENT)
+    control.delete_receiver(&user.user_id, &host).await
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
+/// Creates the secret for the caller's own webhooks on a git host, and shows it once. Any earlier
+/// secret stops working.
+#[utoipa::path(
+    post,
+    path = "/v1/connections/git/{host}/webhook",
+    responses((status = OK, body = Receiver)),
+)]
+async fn rotate_git_receiver(
+    control: App,
+    Caller(user): Caller,
+    Path(host): Path<String>,
+) -> Result<Json<Receiver>> {
+    let site = Site::parse(&host)?;
+    let forge = control.forge_at(&user.user_id, &site).await?;
+    control.create_receiver(&user.user_id, forge, &site).await.map(Json)
+}
 
-    /// The example is from GitHub's page on validating webhook deliveries.
-    #[test]
-    fn githubs_own_example_verifies() {
-        let secret = Secret::new("It's a Secret to Everybody");
-        let signature = "sha256=757107ea0eb2509fc211221cce984b8a37570b6d7586c22c46f4379c8b043e17";
-        assert!(is_signed(&secret, b"Hello, World!", signature));
-        assert!(
-            !is_signed(&secret, b"Hello, World?", signature)
-                && !is_signed(&secret, b"Hello, World!", "sha256=")
-        );
-    }
+/// Removes the secret for the caller's own webhooks on a git host. Their repositories there are
+/// polled again.
+#[utoipa::path(
+    delete,
+    path = "/v1/connections/git/{host}/webhook",
+    responses((status = NO_CONTENT)),
+)]
+async fn remove_git_receiver(
+    control: App,
+    Caller(user): Caller,
+    Path(host): Path<String>,
+) -> Result<StatusCode> {
+    control.delete_receiver(&user.user_id, &host).await
 }

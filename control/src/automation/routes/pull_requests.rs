@@ -3,10 +3,8 @@
 use berth_protocol::lease::Plan;
 use berth_protocol::session::{Check, PullRequest, PullRequestOptions, Sent};
 use berth_protocol::{ErrorCode, SessionId};
-use serde_json::Value;
 use utoipa_axum::routes;
 
-use crate::automation::github::event::text;
 use crate::identity::access::Action;
 use crate::infra::error::{ControlError, Result};
 use crate::infra::http::extract::{Caller, Json, OptionalJson, Path};
@@ -43,11 +41,12 @@ async fn propose(
     let session = control.session_for(&user, Action::Change, &id).await?;
     let options = plan::check_pull_request(options)?;
     require_push(&session.plan)?;
+    control.require_forge(&session.owner, &session.plan.repositories[0], "a pull request").await?;
     control.require_pool(&session.plan).await?;
     if let Some((_, url)) = session.pull_requests().next().filter(|_| options.draft) {
         return Err(ControlError::new(
             ErrorCode::PullRequestExists,
-            format!("{url} is already open. To make it a draft, run: gh pr ready --undo"),
+            format!("{url} is already open. Make it a draft there"),
         ));
     }
     let StoredMessage { session, turn, seq } =
@@ -61,7 +60,7 @@ async fn propose(
     }))
 }
 
-/// Asks GitHub for the state and the checks of the session's pull request, with its owner's token.
+/// Asks the git host for the state and the checks of the session's pull request, with its owner's token.
 /// For its owner.
 #[utoipa::path(
     get,
@@ -80,24 +79,10 @@ async fn show_pull_request(
         number.zip(session.plan.repositories.get(position)).ok_or_else(|| {
             ControlError::new(ErrorCode::PullRequestNotFound, "the session has no pull request")
         })?;
-    let github = control.github_repository(&user.user_id, repository).await?;
-    let pull = github.get(&format!("/pulls/{number}")).await?;
-    let found = github.checks(&text(&pull["head"]["sha"])).await?;
-    let mut checks = Vec::new();
-    // Check runs and commit statuses have different names for the same fields.
-    let first_string = |item: &Value, keys: [&str; 2]| {
-        text(Some(&item[keys[0]]).filter(|value| value.is_string()).unwrap_or(&item[keys[1]]))
-    };
-    for (items, status) in [(found.runs, "status"), (found.statuses, "state")] {
-        checks.extend(items.iter().map(|item| Check {
-            name: first_string(item, ["name", "context"]),
-            status: first_string(item, ["conclusion", status]),
-            url: first_string(item, ["html_url", "target_url"]),
-        }));
-    }
-    Ok(Json(PullRequest {
-        url,
-        state: if pull["merged"] == true { "merged".into() } else { text(&pull["state"]) },
-        checks,
-    }))
+    let api = control.repository_api(&user.user_id, repository).await?;
+    let pull = api.pull_request(number).await?;
+    let checks = api.checks(&pull).await?.found.into_iter();
+    let checks =
+        checks.map(|check| Check { name: check.name, status: check.status, url: check.url });
+    Ok(Json(PullRequest { url, state: pull.state.as_str().into(), checks: checks.collect() }))
 }

@@ -112,6 +112,18 @@ impl Control {
         if let Some(agent) = spec.agent {
             self.store.require_agent(agent).await.at("agent")?;
         }
+        // Stored settings are not checked again, so a routine can be paused after a disconnection.
+        let has_new_triggers = old.as_ref().is_none_or(|old| {
+            (&old.spec.github, &old.spec.repositories) != (&spec.github, &spec.repositories)
+        });
+        if has_new_triggers && !spec.github.is_empty() {
+            self.require_any_forge(&user.user_id, &spec.repositories, "a trigger for an event")
+                .await
+                .at("repositories")?;
+        }
+        if let Some(first) = spec.repositories.first().filter(|_| spec.pr && old.is_none()) {
+            self.require_forge(&user.user_id, first, "a pull request").await.at("pr")?;
+        }
         Ok(routine::revise(user, old, spec, &environment, Timestamp::now())?)
     }
 

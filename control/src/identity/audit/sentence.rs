@@ -28,6 +28,8 @@ POST pools/{pool}/secrets: add a secret to the pool {pool}
 DELETE pools/{pool}/secrets/{secret}: revoke {secret} of the pool {pool}
 PUT connections/git/{host}: connect the git host {host}
 DELETE connections/git/{host}: disconnect the git host {host}
+POST connections/git/{host}/webhook: create a secret for their webhooks on {host}
+DELETE connections/git/{host}/webhook: remove the secret for their webhooks on {host}
 PUT connections/github/{host}: link their account on {host}
 DELETE connections/github/{host}: unlink their account on {host}
 POST connections/github/{host}/webhook: create a secret for their webhooks on {host}

@@ -7,7 +7,8 @@ use berth_protocol::{Host, Secret, UserId};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::automation::github::{AppRecord, Link, Site};
+use crate::forge::Site;
+use crate::forge::github::{AppRecord, Link};
 use crate::infra::db::{FromRow, Store, decode_error, to_json};
 use crate::infra::error::Result;
 use crate::models::{ConnectedKey, StoredKey};
@@ -21,7 +22,7 @@ pub(crate) enum Service<'a> {
     Model(ModelScope, Provider),
     GitHubApp(&'a Site),
     GitHubLink(&'a Site),
-    /// The secret of a user's own webhooks.
+    /// The secret of a user's own webhooks, on any kind of git host.
     GitHubReceiver(&'a Site),
 }
 
@@ -234,7 +235,7 @@ impl Store {
         Ok(())
     }
 
-    /// Lists the GitHub hosts for which the user has a webhook secret.
+    /// Lists the git hosts for which the user has a webhook secret.
     pub(crate) async fn receiver_hosts(&self, user: &UserId) -> Result<Vec<String>> {
         let query = sqlx::query_scalar::<_, String>(
             "SELECT service FROM connections WHERE holder = $1 ORDER BY service",

@@ -3,13 +3,14 @@
 
 use axum::http::StatusCode;
 use berth_protocol::account::{Connections, GitLogin, ModelScope};
+use berth_protocol::forge::Forge;
 use berth_protocol::model::Provider;
 use berth_protocol::{AtField, ErrorCode, Host, HostRule, Repository};
 use serde::Deserialize;
 use utoipa::IntoParams;
 use utoipa_axum::routes;
 
-use crate::automation::github::Site;
+use crate::forge::Site;
 use crate::identity::access::{Action, Resource, check};
 use crate::identity::queries::logins::Service;
 use crate::infra::error::{ControlError, Result};
@@ -33,8 +34,12 @@ async fn list_connections(control: App, Caller(user): Caller) -> Result<Json<Con
     let may_change = check(&user, Action::Change, Resource::OrgModelKey).is_ok();
     let model_keys = own.into_iter().chain(teams.into_iter().filter(|_| may_change)).collect();
     let (mut git_hosts, mut git_usernames) = (Vec::new(), std::collections::BTreeMap::new());
+    let forges = control.store.forges(&user.user_id).await?;
+    let mut git_forges = std::collections::BTreeMap::new();
     for (host, port, login) in logins.git {
+        let forge = forges.at(&host, port);
         let host = HostRule::for_destination(host, port).to_string();
+        git_forges.insert(host.clone(), forge);
         git_usernames.extend(login.username.map(|name| (host.clone(), name)));
         git_hosts.push(host);
     }
@@ -43,6 +48,7 @@ async fn list_connections(control: App, Caller(user): Caller) -> Result<Json<Con
         github_webhooks: control.store.receiver_hosts(&user.user_id).await?,
         git_hosts,
         git_usernames,
+        git_forges,
         model,
         model_providers,
         model_keys,
@@ -54,6 +60,9 @@ struct GitQuery {
     /// The URL of a repository on the host, on which the token is tried first.
     #[param(value_type = Option<String>)]
     repository: Option<Repository>,
+    /// The kind of host. If none has ever been given, it is detected.
+    #[param(inline)]
+    forge: Option<Forge>,
 }
 
 /// Stores the caller's token for a git host, given as `host` or `host:port`. The stored user name
@@ -70,7 +79,7 @@ async fn connect_git(
     control: App,
     Caller(user): Caller,
     Path(host): Path<String>,
-    Query(GitQuery { repository }): Query<GitQuery>,
+    Query(GitQuery { repository, forge }): Query<GitQuery>,
     Json(given): Json<GitLogin>,
 ) -> Result<StatusCode> {
     let (host, port) = Host::parse_authority(&host).at("host")?;
@@ -88,6 +97,7 @@ async fn connect_git(
         return Err(ControlError::invalid(format!("the repository is not on {}", site.name()))
             .at("repository"));
     }
+    let forge = control.choose_forge(&user.user_id, &site, forge, &given).await?;
     for _ in 0..MAX_ATTEMPTS {
         let service = Service::Git(&host, port.unwrap_or(443));
         let stored = control.store.stored_login::<GitLogin>(&user.user_id, service).await?;
@@ -96,8 +106,11 @@ async fn connect_git(
             username: username.filter(|name| !name.is_empty()),
             token: given.token.clone(),
         };
-        control.check_git_token(&site, repository.as_ref(), &login).await?;
+        control.check_git_token(forge, &site, repository.as_ref(), &login).await?;
         if control.store.replace_login(stored, &login).await? {
+            if let Some(forge) = forge {
+                control.store.set_forge(&user.user_id, &site, forge).await?;
+            }
             return Ok(StatusCode::NO_CONTENT);
         }
     }

@@ -16,7 +16,7 @@ use crate::infra::error::{ControlError, Result};
 
 /// Routes that accept any Host header, because machines call them by whatever name their network
 /// gives the server. No cookie or user token can change anything through them.
-const MACHINE_ROUTES: [&str; 9] = [
+const MACHINE_ROUTES: [&str; 10] = [
     "/healthz",
     "/readyz",
     "/metrics",
@@ -25,6 +25,7 @@ const MACHINE_ROUTES: [&str; 9] = [
     "/v1/replica/",
     "/v1/session/",
     "/v1/code/.well-known/",
+    "/v1/git/webhooks/",
     "/v1/github/webhooks/",
 ];
 

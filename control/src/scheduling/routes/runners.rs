@@ -105,11 +105,10 @@ async fn claim(control: App, runner: Runner) -> Result<Json<Option<Assignment>>>
     };
     let fetch = || control.store.claim(&runner, Timestamp::now());
     let claimed = control.poll_until(deadline, Topic::Queue(runner.pool.clone()), fetch).await?;
-    let profiles = match &claimed {
-        Some(claim) => control.store.session_profiles(&claim.session).await?,
-        None => None,
-    };
-    Ok(Json(claimed.map(|Claim { lease, session, checkpoint, inbox }| Assignment {
+    let Some(Claim { lease, session, checkpoint, inbox }) = claimed else { return Ok(Json(None)) };
+    let profiles = control.store.session_profiles(&session).await?;
+    let forges = control.store.forges(&session.owner).await?;
+    Ok(Json(Some(Assignment {
         lease,
         lease_period_ms: control.config.lease_period.as_millis() as u64,
         url: control.session_url(&session.id),
@@ -117,6 +116,7 @@ async fn claim(control: App, runner: Runner) -> Result<Json<Option<Assignment>>>
         plan: Plan {
             pull_request: session.progress.pull_request.or(session.plan.pull_request),
             profiles,
+            forges,
             ..session.plan
         },
         checkpoint,

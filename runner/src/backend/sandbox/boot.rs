@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use berth_protocol::ErrorCode;
-use berth_protocol::egress::{EgressRecord, PLACEHOLDER, Policy};
+use berth_protocol::egress::{EgressRecord, Policy};
 use berth_protocol::image::Layer;
-use berth_protocol::lease::{Checkpoint, Plan};
+use berth_protocol::lease::Checkpoint;
 use berth_protocol::variables::{self, Variables};
 use berth_proxy::{Phase, Proxy};
 use berth_sandbox::{
@@ -77,7 +77,7 @@ pub(super) async fn boot(
     sandbox.configure_git(git::system_config(session, &settings.git_helper, signer_dir)).await?;
 
     let mut variables = base_variables();
-    variables.extend(enterprise_variables(plan));
+    variables.extend(crate::forge::variables(&plan.repositories, &plan.forges));
     variables.extend(backend.engine().pod_variables().unwrap_or(&origin.image.variables).clone());
     variables.extend(variables::expand(&plan.environment.variables, &variables));
     add_java_trust_store(&mut variables);
@@ -172,26 +172,10 @@ fn base_variables() -> Variables {
         ("COREPACK_ENABLE_DOWNLOAD_PROMPT", "0"),
         ("GIT_CONFIG_SYSTEM", "/etc/gitconfig"),
         ("GIT_TERMINAL_PROMPT", "0"),
-        ("GH_TOKEN", PLACEHOLDER),
-        ("GITHUB_TOKEN", PLACEHOLDER),
     ];
     plain
         .into_iter()
         .chain(TRUST_VARIABLES.map(|name| (name, TRUST_BUNDLE)))
         .map(|(name, value)| (name.into(), value.into()))
         .collect()
-}
-
-/// `gh` treats a host as GitHub Enterprise only with these.
-fn enterprise_variables(plan: &Plan) -> Vec<(String, String)> {
-    let is_public = |name: &str| matches!(name, "github.com" | "gitlab.com" | "bitbucket.org");
-    match plan.repositories.first().filter(|first| !first.host().name().is_some_and(is_public)) {
-        Some(first) => {
-            vec![
-                ("GH_HOST".into(), first.host().to_string()),
-                ("GH_ENTERPRISE_TOKEN".into(), PLACEHOLDER.into()),
-            ]
-        }
-        None => Vec::new(),
-    }
 }
