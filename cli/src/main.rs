@@ -44,9 +44,9 @@ use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::commands::{
-    agent, audit, auto_fix, cp, credential, dispatch, env, examples, exec, forward, git, github,
-    help, image, login, model, pool, profile, routine, run, session, shell, ssh, team, token,
-    usage, user, webhook,
+    agent, audit, auto_fix, connector, cp, credential, dispatch, env, examples, exec, forward, git,
+    github, help, image, login, mcp, model, pool, profile, routine, run, session, shell, ssh, team,
+    token, usage, user, webhook,
 };
 use crate::data_dir::DataDir;
 use crate::output::Format;
@@ -125,6 +125,12 @@ enum Command {
     /// Manage API keys that sessions can use but not read
     #[command(subcommand)]
     Credential(credential::Command),
+    /// Manage remote MCP servers that sessions can use
+    #[command(subcommand, after_help = examples::CONNECTOR)]
+    Connector(connector::Command),
+    /// Let a local agent start and follow sessions. This is an MCP server on stdin and stdout
+    #[command(after_help = examples::MCP)]
+    Mcp,
     /// Manage the images that sandboxes start from
     #[command(subcommand)]
     Image(image::Command),
@@ -262,6 +268,8 @@ fn execute(
             Command::Credential(command) => command.execute(context).await.map(succeeded),
             Command::Agent(command) => command.execute(context).await.map(succeeded),
             Command::Profile(command) => command.execute(context).await.map(succeeded),
+            Command::Connector(command) => command.execute(context).await.map(succeeded),
+            Command::Mcp => mcp::serve(context).await.map(succeeded),
             Command::Image(command) => command.execute(context).await.map(succeeded),
             Command::Git(command) => command.execute(context).await.map(succeeded),
             Command::Github(command) => command.execute(context).await.map(succeeded),

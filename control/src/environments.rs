@@ -13,7 +13,9 @@ mod routes;
 mod tests;
 mod validation;
 
-pub(crate) use self::ceilings::{allows_custom_hosts, clamp_to_ceilings, validate_ceilings};
+pub(crate) use self::ceilings::{
+    allows_custom_hosts, clamp_to_ceilings, denies, validate_ceilings,
+};
 pub(crate) use self::queries::environments::{
     EnvironmentRecord, insert_default_environment, save_environment,
 };

@@ -12,6 +12,7 @@
 //! | `profiles` | Users' and the team's instructions, skills and managed settings |
 //! | `automation` | Routines, triggers, auto-fix, webhooks |
 //! | `forge` | The APIs and events of GitHub, GitLab and Gitea, and the GitHub App |
+//! | `connectors` | Users' remote MCP servers, their OAuth sign-ins and their tokens |
 //! | `identity` | Users, tokens, sign-in, access rules, the team, the audit log |
 //! | `models` | Providers' keys, the choice among them, and prices |
 //! | `previews` | A session's ports, their origins, tickets, sharing and the HTTP proxy |
@@ -25,6 +26,7 @@
 
 mod agents;
 mod automation;
+mod connectors;
 mod control;
 mod environments;
 mod forge;

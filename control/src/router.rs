@@ -23,6 +23,7 @@ pub(crate) fn api() -> (axum::Router<Arc<Control>>, OpenApi) {
         .merge(crate::profiles::router())
         .merge(crate::automation::router())
         .merge(crate::forge::github::routes())
+        .merge(crate::connectors::router())
         .merge(crate::identity::router())
         .merge(crate::usage::router())
         .merge(crate::models::router())

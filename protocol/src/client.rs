@@ -2,6 +2,7 @@
 
 mod agents;
 mod connections;
+mod connectors;
 mod environments;
 mod error;
 mod pools;

@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use crate::account::{GitLogin, ModelLogin};
+use crate::connector::ConnectorCall;
 use crate::credential::CredentialWithSecret;
 use crate::forge::Forges;
 use crate::usage::Price;
@@ -46,6 +47,8 @@ pub struct Policy {
     /// Tokens for single repositories. Each takes precedence over the token of its host.
     pub repository_logins: Vec<RepositoryLogin>,
     pub credentials: Vec<CredentialWithSecret>,
+    /// The names of the session's connectors. The proxy asks for the rest when it needs it.
+    pub connectors: Vec<String>,
     /// The model key that the proxy adds to requests for the model API.
     pub model: Option<ModelLogin>,
     /// Whether the agent may ask the model's servers to fetch URLs for it.
@@ -108,4 +111,7 @@ pub struct EgressRecord {
     pub rule: String,
     /// For a denial, the message that the client received.
     pub message: Option<String>,
+    /// Present for a call to a connector, and for a request to one that failed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub connector: Option<Box<ConnectorCall>>,
 }

@@ -59,6 +59,9 @@ pub struct EnvironmentSpec {
     pub allow_model_fetch: bool,
     /// Patterns for branches that a session may push besides its own. `*` matches any characters.
     pub push_branches: Vec<String>,
+    /// The connectors that its sessions get, by name. Each user's own are used.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub connectors: Vec<String>,
     /// Environment variables for the sandbox.
     #[schema(value_type = BTreeMap<String, String>)]
     pub variables: Variables,
@@ -120,6 +123,7 @@ impl Default for EnvironmentSpec {
             inspect: Inspect::Needed,
             allow_model_fetch: false,
             push_branches: Vec::new(),
+            connectors: Vec::new(),
             variables: Variables::new(),
             setup_script: None,
             cache_key_files: Vec::new(),
@@ -189,6 +193,7 @@ impl EnvironmentSpec {
         self.allow.sort();
         self.allow.dedup();
         check_branch_patterns(&self.push_branches).at("push_branches")?;
+        self.connectors = crate::connector::checked_names(&self.connectors).at("connectors")?;
         variables::validate(&self.variables).at("variables")?;
         self.setup_script =
             clean_script("the setup script", self.setup_script).at("setup_script")?;

@@ -224,6 +224,9 @@ pub enum Event {
         #[schema(required)]
         code: ErrorCode,
     },
+    /// The session called one of its connectors, or a request to one failed. The proxy reports this,
+    /// so the agent cannot leave it out.
+    ConnectorCall(crate::connector::ConnectorCall),
     /// A message from berth to the user.
     Notice { message: String },
     /// A record from the agent that berth does not interpret.

@@ -20,6 +20,7 @@ pub mod agent_kind;
 pub mod attachment;
 pub mod changes;
 pub mod client;
+pub mod connector;
 pub mod credential;
 pub mod egress;
 pub mod environment;

@@ -35,6 +35,9 @@ pub struct RoutineSpec {
     pub permission_mode: Option<String>,
     /// Claude Code permission rules to approve, in addition to its shell, file and search tools.
     pub allowed_tools: Vec<String>,
+    /// The owner's connectors that each run gets, besides the environment's.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub connectors: Vec<String>,
     /// Whether a run pushes its work and opens a pull request. While that pull request is open,
     /// later runs add to it.
     pub pr: bool,
@@ -99,6 +102,7 @@ impl Default for RoutineSpec {
             provider: None,
             permission_mode: None,
             allowed_tools: Vec::new(),
+            connectors: Vec::new(),
             pr: false,
             pull_request: PullRequestOptions::default(),
             auto_fix: None,

@@ -106,6 +106,9 @@ pub struct NewSession {
     /// Claude Code permission rules to approve, in addition to its shell, file and search tools.
     #[serde(default)]
     pub allowed_tools: Vec<String>,
+    /// The caller's connectors that the session gets, besides the environment's.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub connectors: Vec<String>,
     /// An existing branch of the first repository to continue, instead of creating one. It cannot
     /// be the default branch.
     pub branch: Option<String>,
@@ -220,6 +223,10 @@ pub struct Session {
     /// The branch, tag or commit that the session started from, if one was chosen.
     #[serde(rename = "ref")]
     pub git_ref: Option<String>,
+    /// The names of the connectors that the session may use.
+    #[serde(default)]
+    #[schema(required)]
+    pub connectors: Vec<String>,
     /// The branch that the session works on.
     pub branch: String,
     pub upload: Option<Upload>,

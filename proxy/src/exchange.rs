@@ -39,6 +39,9 @@ pub(crate) async fn run(
     mut head: Parts,
     body: &mut Body,
 ) -> Result<Response<Body>, Denial> {
+    if crate::connectors::is_gateway(to) {
+        return crate::connectors::serve(shared, to, head, body).await;
+    }
     let is_policy_check = head.uri.path().ends_with(policy_check::ROUTE);
     let outcome = match prepare(shared, to, tls, &mut head, body).await {
         Ok(permit) => {
@@ -100,7 +103,7 @@ async fn send_upstream(
     let sent = match reservation {
         Some(reservation) => meter::send(shared, reservation, tls, request).await,
         None if permit.model.is_some() => {
-            shared.pools.send_to_model(tls, request).await.map(|response| response.map(body::boxed))
+            shared.pools.send_private(tls, request).await.map(|response| response.map(body::boxed))
         }
         None => shared.pools.send(tls, request).await.map(|response| response.map(body::boxed)),
     };

@@ -67,17 +67,39 @@ impl GuardedClient {
     }
 
     /// Sends a request and reads the response. It times out after 15 seconds.
-    pub async fn send(&self, mut request: Request<Bytes>) -> Result<Response<Bytes>, RequestError> {
+    pub async fn send(&self, request: Request<Bytes>) -> Result<Response<Bytes>, RequestError> {
+        self.exchange(request, false, |_| false).await
+    }
+
+    /// As [`Self::send`], but without TLS it goes only to an address that the operator has opened.
+    /// It stops reading as soon as the body so far `is_complete`.
+    pub async fn send_private(
+        &self,
+        request: Request<Bytes>,
+        is_complete: impl Fn(&[u8]) -> bool,
+    ) -> Result<Response<Bytes>, RequestError> {
+        self.exchange(request, true, is_complete).await
+    }
+
+    async fn exchange(
+        &self,
+        mut request: Request<Bytes>,
+        is_private: bool,
+        is_complete: impl Fn(&[u8]) -> bool,
+    ) -> Result<Response<Bytes>, RequestError> {
         let (to, tls) = Destination::from_url(request.uri()).map_err(invalid_url)?;
         request.headers_mut().insert(USER_AGENT, HeaderValue::from_static("berth"));
-        request
-            .headers_mut()
-            .extend(self.upstream.proxy_login(&to, tls).map(|login| (PROXY_AUTHORIZATION, login)));
+        let proxy_login = self.upstream.proxy_login(&to, tls).filter(|_| !is_private);
+        request.headers_mut().extend(proxy_login.map(|login| (PROXY_AUTHORIZATION, login)));
         let failed = |cause: &dyn Error| {
             RequestError::Failed(format!("cannot reach {to}: {}", error_chain(cause)))
         };
         let exchange = async {
-            let response = self.pools.send(tls, request.map(full)).await.map_err(|error| {
+            let sent = match is_private {
+                true => self.pools.send_private(tls, request.map(full)).await,
+                false => self.pools.send(tls, request.map(full)).await,
+            };
+            let response = sent.map_err(|error| {
                 match error.source().and_then(|cause| cause.downcast_ref()) {
                     Some(DialError::Denied(denial)) => {
                         RequestError::Refused(denial.message.clone())
@@ -87,7 +109,9 @@ impl GuardedClient {
             })?;
             let (head, mut body) = response.into_parts();
             let mut tail = BytesMut::new();
-            while let Some(frame) = body.frame().await {
+            while !is_complete(&tail)
+                && let Some(frame) = body.frame().await
+            {
                 tail.extend_from_slice(
                     &frame.map_err(|error| failed(&error))?.into_data().unwrap_or_default(),
                 );

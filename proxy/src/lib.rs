@@ -16,6 +16,7 @@ mod body;
 mod client_stream;
 mod company_proxy;
 mod connection;
+mod connectors;
 mod credential;
 mod denial;
 mod destination;

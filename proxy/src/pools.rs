@@ -67,9 +67,9 @@ impl Pools {
         pool.request(request).await
     }
 
-    /// Forwards a request to a model. Without TLS, its key and its prompt go only to an address that
-    /// the operator has opened.
-    pub(crate) async fn send_to_model(
+    /// Forwards a request to a model or a connector. Without TLS, its key and its content go only to
+    /// an address that the operator has opened.
+    pub(crate) async fn send_private(
         &self,
         tls: bool,
         mut request: Request<Body>,

@@ -4,7 +4,9 @@ use std::io;
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
+use berth_protocol::Failure;
 use berth_protocol::Repository;
+use berth_protocol::connector::{ConnectorAccess, ConnectorAccessRequest};
 use berth_protocol::egress::{EgressRecord, Policy};
 use berth_protocol::forge::Forge;
 use berth_protocol::usage::ModelUsage;
@@ -16,6 +18,7 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 use crate::authority::Authority;
 use crate::body::{self, Body};
 use crate::client_stream::ClientStream;
+use crate::connectors::AccessSource;
 use crate::destination::Destination;
 use crate::dns::Names;
 use crate::git::lfs::Transfers;
@@ -99,6 +102,7 @@ impl Proxy {
             limiter: Limiter::new(limits),
             upstream,
             usage: OnceLock::new(),
+            connector_access: OnceLock::new(),
             audit,
             stop: stop.clone(),
             span: Mutex::new(Span::current()),
@@ -117,6 +121,20 @@ impl Proxy {
     /// Sends the usage of each model response to `ledger`.
     pub fn metered(self, ledger: mpsc::UnboundedSender<ModelUsage>) -> Self {
         self.shared.usage.get_or_init(|| ledger);
+        self
+    }
+
+    /// Has `source` give the URL, the allowed tools and a token for each of the policy's connectors,
+    /// when the sandbox uses it.
+    pub fn with_connectors<F>(
+        self,
+        source: impl Fn(ConnectorAccessRequest) -> F + Send + Sync + 'static,
+    ) -> Self
+    where
+        F: Future<Output = Result<ConnectorAccess, Failure>> + Send + 'static,
+    {
+        let source: AccessSource = Box::new(move |request| Box::pin(source(request)));
+        self.shared.connector_access.get_or_init(|| source);
         self
     }
 

@@ -5,6 +5,7 @@ use berth_protocol::egress::Policy;
 use berth_protocol::{Host, HostRule};
 use http::request::Parts;
 
+use crate::connectors::{self, Connectors};
 use crate::credential::Credentials;
 use crate::denial::Denial;
 use crate::destination::{Destination, check_names};
@@ -60,6 +61,7 @@ pub(crate) struct Rules {
     git: GitRules,
     model: Option<ModelApi>,
     credentials: Credentials,
+    pub(crate) connectors: Connectors,
 }
 
 impl Rules {
@@ -85,6 +87,7 @@ impl Rules {
             git,
             model: model.and_then(|login| ModelApi::new(login, may_fetch, budget).ok()),
             credentials: Credentials::new(policy.credentials, phase),
+            connectors: Connectors::new(policy.connectors, phase),
         }
     }
 
@@ -101,6 +104,9 @@ impl Rules {
 
     /// Decides what to do with a new connection.
     pub(crate) fn check_destination(&self, to: &Destination) -> Verdict {
+        if connectors::is_gateway(to) {
+            return Verdict::Intercept;
+        }
         let to = self.model_at(to).map_or(to, ModelApi::server);
         if self.is_denied(to) {
             return Verdict::Deny(Denial::destination(

@@ -10,6 +10,7 @@ use tokio_util::sync::CancellationToken;
 use tracing::Span;
 
 use crate::authority::Authority;
+use crate::connectors::AccessSource;
 use crate::denial::Denial;
 use crate::destination::Destination;
 use crate::git::lfs::Transfers;
@@ -34,6 +35,7 @@ pub(crate) struct Shared {
     pub(crate) policy_check: PolicyCheck,
     pub(crate) limiter: Limiter,
     pub(crate) usage: OnceLock<mpsc::UnboundedSender<ModelUsage>>,
+    pub(crate) connector_access: OnceLock<AccessSource>,
     pub(crate) audit: mpsc::Sender<EgressRecord>,
     /// Cancelled when the proxy is dropped.
     pub(crate) stop: CancellationToken,
@@ -90,6 +92,7 @@ impl Shared {
             decision,
             rule: rule.to_owned(),
             message,
+            connector: None,
         };
         self.audit.send(record).await.map_err(|_| io::Error::other("the audit log is closed"))
     }

@@ -145,7 +145,7 @@ impl Upstream {
             return Err(DialError::Denied(Denial::destination(
                 "plain HTTP",
                 format!(
-                    "the model at {to} has no TLS, and its address has not been opened. Use \
+                    "{to} has no TLS, and its address has not been opened. Use \
                      https://, or have the operator start berth with --allow-private {}",
                     IpNet::from(first)
                 ),

@@ -16,6 +16,7 @@ mod agent;
 mod agent_program;
 pub mod backend;
 mod config;
+mod connectors;
 mod error;
 mod forge;
 mod git;

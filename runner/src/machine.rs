@@ -179,6 +179,7 @@ impl Machine {
             session.identity.write_token_file(self).await?;
         }
         let route = self.settings.model_route;
+        self.variables.extend(crate::connectors::variable(session, route));
         self.model = model.map(ModelLogin::endpoint).map(|endpoint| match route {
             ModelRoute::Proxy => endpoint,
             ModelRoute::Relay => ModelEndpoint {

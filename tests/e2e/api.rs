@@ -52,7 +52,7 @@ const PUBLIC: [&str; 5] = [
 ];
 
 /// What a member can do with an empty body, none of which touches another's records.
-const MEMBERS_OWN: &str = "GET /v1/me, GET /v1/agents, GET /v1/connections, GET /v1/environments, GET /v1/github/apps, GET /v1/images, \
+const MEMBERS_OWN: &str = "GET /v1/me, GET /v1/agents, GET /v1/connections, GET /v1/connectors, GET /v1/environments, GET /v1/github/apps, GET /v1/images, \
      GET /v1/sessions, GET /v1/routines, GET /v1/storage, GET /v1/team, GET /v1/tokens, GET \
      /v1/usage, GET /v1/webhooks, GET /v1/uploads/limit, PUT /v1/declarations, POST \
      /v1/declarations/preview, GET /v1/code/runners/self-hosted/pools, POST /v1/sign-in/links, \

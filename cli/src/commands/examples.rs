@@ -34,6 +34,19 @@ Examples:
   berth profile push ~/.codex
   berth profile push team-profile --team";
 
+pub(crate) const CONNECTOR: &str = "\
+Examples:
+  berth connector add tracker --url https://mcp.example.com/mcp --oauth
+  berth connector add db --url https://db.example.com/mcp --tool query < token.txt
+  berth run --connector tracker 'Fix the oldest open bug'";
+
+pub(crate) const MCP: &str = "\
+Add it to your agent's MCP servers, with the command `berth` and the argument `mcp`. It acts as you,
+on the server that your other commands use.
+
+Its tools: start_session, read_session, read_diff, send_message, answer_request, list_sessions and
+interrupt_session.";
+
 pub(crate) const SEND: &str = "\
 Examples:
   berth send last 'Now add a test'

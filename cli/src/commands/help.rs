@@ -13,8 +13,11 @@ use crate::{Cli, Context};
 pub(crate) const GROUPS: [(&str, &[&str]); 8] = [
     ("Sessions", &["run", "send", "session", "open"]),
     ("Inside a session", &["exec", "shell", "cp", "forward", "ssh-config", "ssh-proxy"]),
-    ("Setup", &["model", "agent", "profile", "git", "github", "env", "credential", "image"]),
-    ("Automation", &["routine", "auto-fix", "webhook"]),
+    (
+        "Setup",
+        &["model", "agent", "profile", "git", "github", "env", "credential", "connector", "image"],
+    ),
+    ("Automation", &["routine", "auto-fix", "webhook", "mcp"]),
     ("Account and team", &["login", "logout", "token", "usage", "user", "team", "audit"]),
     ("Server", &["up", "down", "service", "doctor", "server", "backup", "restore", "migrate"]),
     ("Runners", &["pool", "self-hosted-runner", "spawn-runner", "proxy"]),

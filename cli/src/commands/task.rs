@@ -45,6 +45,9 @@ pub(crate) struct Task {
     /// Tools to approve in addition to Claude Code's shell, file and search tools, separated by commas
     #[arg(long, value_name = "LIST", alias = "allowedTools")]
     allowed_tools: Vec<String>,
+    /// Let the session use this connector of yours, besides the environment's. Repeatable
+    #[arg(long = "connector", value_name = "NAME", value_delimiter = ',')]
+    connectors: Vec<String>,
     /// Work on this existing branch of the first repository, instead of a new branch
     #[arg(long, value_name = "NAME", conflicts_with_all = ["git_ref", "from_pr"])]
     branch: Option<String>,
@@ -91,6 +94,7 @@ impl Task {
                 .into_iter()
                 .filter(|tools| !tools.trim().is_empty())
                 .collect(),
+            connectors: self.connectors,
             branch: self.branch,
             from_pr: self.from_pr,
             pr: self.pr,

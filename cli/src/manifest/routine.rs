@@ -31,6 +31,8 @@ pub(super) struct RoutineEntry {
     permission_mode: Option<String>,
     #[serde(deserialize_with = "values::list")]
     allowed_tools: Vec<String>,
+    #[serde(deserialize_with = "values::list")]
+    connectors: Vec<String>,
     #[serde(deserialize_with = "values::switch")]
     pr: bool,
     draft: bool,
@@ -136,6 +138,7 @@ impl RoutineEntry {
             provider: self.provider,
             permission_mode: self.permission_mode,
             allowed_tools: self.allowed_tools,
+            connectors: self.connectors,
             pr: self.pr,
             pull_request: PullRequestOptions {
                 draft: self.draft,

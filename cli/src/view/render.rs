@@ -57,6 +57,7 @@ impl View<'_> {
                     ));
                 }
             }
+            Event::ConnectorCall(call) => call.error.iter().for_each(|it| self.warn(&it.message)),
             Event::EgressDenied { message, .. } => self.warn(&format!("Refused: {message}")),
             Event::Notice { message } | Event::CheckpointFailed(Failure { message, .. }) => {
                 self.warn(message)

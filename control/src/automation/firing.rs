@@ -116,6 +116,8 @@ impl Control {
             request.repositories.insert(0, (*repository).clone());
         }
         let mut plan = plan::for_task(&id, &user, &environment.spec, &request)?;
+        plan.routine = Some(routine.id.clone());
+        plan.foreign = foreign;
         self.apply_ceilings(&environment.id, &mut plan.environment).await?;
         self.define_agent(&mut plan).await?;
         self.check_can_start(&user, &mut plan).await?;
@@ -129,8 +131,6 @@ impl Control {
                  process",
             ));
         }
-        plan.routine = Some(routine.id.clone());
-        plan.foreign = foreign;
         plan.branch = plan::branch(&id, &routine.spec.name);
         plan.opens_pull_request &= foreign.is_none();
         plan.environment.idle_timeout_secs =

@@ -24,6 +24,7 @@ pub(crate) fn session_request(spec: &RoutineSpec) -> NewSession {
         model: spec.model.clone(),
         permission_mode: spec.permission_mode.clone(),
         allowed_tools: spec.allowed_tools.clone(),
+        connectors: spec.connectors.clone(),
         pr: spec.pr,
         pull_request: spec.pull_request.clone(),
         auto_fix: spec.auto_fix.clone(),

@@ -91,7 +91,7 @@ pub(crate) fn clamp_to_ceilings(mut spec: EnvironmentSpec, ceilings: &Ceilings) 
 }
 
 /// Whether the ceilings deny all that `rule` would allow.
-pub(super) fn denies(ceilings: &Ceilings, rule: &HostRule) -> bool {
+pub(crate) fn denies(ceilings: &Ceilings, rule: &HostRule) -> bool {
     let covers = |denied: &HostPattern| match (denied, rule.pattern()) {
         (denied, allowed) if denied == allowed => true,
         (

@@ -92,6 +92,7 @@ impl Control {
         )
         .map_err(|error| ControlError::internal("start a proxy", &error))?
         .metered(usage_sender);
+        let proxy = self.attach_connectors(proxy, &session);
         let new = Arc::new(Relay { proxy, agent: session.plan.agent, policy });
         let relay = self.relays().entry(key.clone()).or_insert(new.clone()).clone();
         if Arc::ptr_eq(&relay, &new) {

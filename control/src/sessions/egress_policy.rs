@@ -49,6 +49,7 @@ impl Control {
             }
         }
         policy.forges = self.store.forges(&session.owner).await?;
+        policy.connectors = plan.usable_connectors();
         policy.deny = ceilings.denied_hosts;
         policy.branch = Some(plan.branch.clone());
         policy.signature = (plan.routine.is_some() || session.progress.auto_fix)

@@ -245,7 +245,7 @@ impl Progress {
                 self.error_code = Some(*code);
             }
 
-            (_, Event::Notice { .. }) => {}
+            (_, Event::Notice { .. } | Event::ConnectorCall(_)) => {}
             (Suspended, _) => return Err(self.not_allowed()),
             (_, Event::TurnLost { turn, .. })
                 if *turn == self.turns_finished + 1 && *turn <= self.turns_sent =>

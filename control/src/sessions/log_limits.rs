@@ -143,6 +143,7 @@ impl LogSize {
                 | Event::BackgroundJobs { .. }
                 | Event::Checkpointed { .. }
                 | Event::FilesChanged { .. }
+                | Event::ConnectorCall(_)
                 | Event::Notice { .. },
                 Some(limit),
             ) => {

@@ -94,6 +94,8 @@ pub(crate) fn for_task(
         model: settings.model,
         permission_mode: settings.permission_mode,
         allowed_tools: request.allowed_tools.clone(),
+        connectors: berth_protocol::connector::checked_names(&request.connectors)
+            .at("connectors")?,
         upload: request.upload.clone(),
         variables: request.variables.clone(),
         opens_pull_request: request.pr,
@@ -262,6 +264,7 @@ fn base_plan(user: &User, environment: EnvironmentSpec) -> Plan {
         model: None,
         permission_mode: None,
         allowed_tools: Vec::new(),
+        connectors: Vec::new(),
         image_build: None,
         prebuild: false,
         upload: None,

@@ -42,6 +42,7 @@ impl Control {
         if let Some(first) = plan.repositories.first().filter(|_| plan.opens_pull_request) {
             self.require_forge(&user.user_id, first, "a pull request").await.at("pr")?;
         }
+        self.check_connectors(user, plan).await?;
         self.require_pool(plan).await
     }
 }

@@ -31,6 +31,7 @@ impl Control {
         let queued_turns = progress.queued_turns().collect();
         let can_retry = progress.check_retry().is_ok();
         let default_mode = plan.agent.has_model().then(|| "default".to_owned());
+        let connectors = plan.usable_connectors();
         Session {
             url: self.session_url(&id),
             session_id: id,
@@ -52,6 +53,7 @@ impl Control {
             permission_mode: plan.permission_mode.or(default_mode),
             repositories: plan.repositories,
             git_ref: plan.git_ref,
+            connectors,
             branch: plan.branch,
             upload: plan.upload,
             pull_request: pull_requests.first().cloned(),

@@ -63,6 +63,15 @@ impl Client {
         self.get(&lease_path(lease, "policy")).await
     }
 
+    /// Gets what a sandbox's proxy needs to call one of the session's connectors.
+    pub async fn connector_access(
+        &self,
+        lease: &Lease,
+        request: &crate::connector::ConnectorAccessRequest,
+    ) -> Result<crate::connector::ConnectorAccess> {
+        self.call(Method::POST, &lease_path(lease, "connector-access"), request).await
+    }
+
     /// Asks why a lease has ended.
     pub async fn lease_end(&self, lease: &Lease) -> Result<LeaseEnd> {
         self.get(&lease_path(lease, "end")).await

@@ -208,6 +208,20 @@ error_codes! {
     /// An environment, credential, routine, webhook, pool or user already has this name.
     NameTaken = "name_taken" => Conflict,
 
+    // Connectors.
+    /// The user has no connector with this name.
+    ConnectorNotFound = "connector_not_found" => NotFound,
+    /// The connector's server could not be reached, or did not answer like an MCP server.
+    ConnectorFailed = "connector_failed" => Conflict,
+    /// The connector's server refused its token, or needs one.
+    ConnectorTokenRefused = "connector_token_refused" => Conflict,
+    /// The connector's OAuth sign-in could not be begun or finished.
+    ConnectorSignInFailed = "connector_sign_in_failed" => Conflict,
+    /// The connector's OAuth tokens no longer work, so its owner must sign in again.
+    ConnectorSignedOut = "connector_signed_out" => Conflict,
+    /// The connector's list of tools does not allow this request.
+    ConnectorToolDenied = "connector_tool_denied",
+
     // Requests about users, tokens and signing in.
     /// Only a user with the role `owner` may do this.
     OwnerRoleRequired = "owner_role_required" => Permission,

@@ -50,6 +50,9 @@ pub struct Plan {
     pub model: Option<String>,
     pub permission_mode: Option<String>,
     pub allowed_tools: Vec<String>,
+    /// The connectors that were chosen for the session itself. The environment may name more.
+    #[serde(default)]
+    pub connectors: Vec<String>,
     /// If present, the session only builds the environment's image.
     pub image_build: Option<ImageBuild>,
     /// Whether the session only builds or checks a snapshot.
@@ -111,13 +114,28 @@ impl Plan {
     /// Whether the code is an upload or the head of a pull request. A snapshot that is built from
     /// such code is never used for another session.
     pub fn is_unvetted(&self) -> bool {
-        let is_pull_request_ref = |name: &str| {
-            ["pull/", "merge-requests/"]
-                .iter()
-                .any(|start| name.trim_start_matches("refs/").starts_with(start))
-        };
-        self.upload.is_some()
-            || self.pull_request.is_some()
-            || self.git_ref.as_deref().is_some_and(is_pull_request_ref)
+        self.upload.is_some() || self.pull_request.is_some() || self.starts_at_pull_request()
+    }
+
+    fn starts_at_pull_request(&self) -> bool {
+        let name = self.git_ref.as_deref().unwrap_or_default().trim_start_matches("refs/");
+        ["pull/", "merge-requests/"].iter().any(|start| name.starts_with(start))
+    }
+
+    /// The names of the connectors that the session may use. Code from a fork gets none.
+    ///
+    /// A trigger knows whether a pull request comes from a fork. A ref that a user typed may, so it
+    /// gets only the connectors that the user chose with it.
+    pub fn usable_connectors(&self) -> Vec<String> {
+        if self.foreign.is_some() || self.prebuild || self.image_build.is_some() {
+            return Vec::new();
+        }
+        let mut names = self.connectors.clone();
+        if self.routine.is_some() || !self.starts_at_pull_request() {
+            names.extend(self.environment.connectors.iter().cloned());
+        }
+        names.sort();
+        names.dedup();
+        names
     }
 }

@@ -101,7 +101,7 @@ pub(crate) async fn send(
     let Reservation { bill, slot } = reservation;
     shared.spawn(async move {
         let sent = tokio::select! {
-            sent = task_shared.pools.send_to_model(tls, request) => sent,
+            sent = task_shared.pools.send_private(tls, request) => sent,
             // A local server can take minutes over a prompt, and serves nobody else meanwhile.
             () = respond.closed(), if bill.budget.is_free => return,
         };

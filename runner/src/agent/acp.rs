@@ -29,6 +29,7 @@ use self::conversation::{Awaited, Conversation, Setup};
 use self::launch::Launcher;
 use super::json_lines::JsonLines;
 use super::{Agent, AgentStatus, Message, context};
+use crate::connectors::McpServer;
 use crate::error::{Result, RunnerError};
 use crate::machine::{Machine, ModelRoute};
 use crate::session::Session;
@@ -38,12 +39,6 @@ const ANSWER_TIMEOUT: Duration = Duration::from_secs(300);
 
 /// An agent that has not stopped this long after it was asked to is killed.
 const CANCEL_TIMEOUT: Duration = Duration::from_secs(15);
-
-/// A remote MCP server that the agent is given.
-pub(crate) struct McpServer {
-    pub(crate) name: String,
-    pub(crate) url: String,
-}
 
 pub(crate) struct Acp<'a> {
     machine: &'a Machine,

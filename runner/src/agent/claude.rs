@@ -110,7 +110,11 @@ impl<'a> Claude<'a> {
 
         let mut arguments: Vec<_> = protocol.split(' ').map(String::from).collect();
         arguments.push(format!("--settings={settings}"));
+        let servers = crate::connectors::servers(session, machine);
+        arguments.extend(crate::connectors::claude_argument(&servers));
         arguments.push("--allowed-tools".into());
+        // The proxy decides which of a connector's tools may be called.
+        arguments.extend(servers.iter().map(|server| format!("mcp__{}", server.name)));
         arguments.extend(
             APPROVED_TOOLS.map(String::from).into_iter().chain(plan.allowed_tools.iter().cloned()),
         );

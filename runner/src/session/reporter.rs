@@ -238,7 +238,10 @@ impl Batcher {
     }
 
     fn add_decision(&mut self, record: EgressRecord) {
-        if let Some(message) = record.message.clone()
+        // The server makes an event of a connector's own.
+        if let Some(call) = &record.connector {
+            self.bytes += serde_json::to_string(call).map_or(0, |json| json.len());
+        } else if let Some(message) = record.message.clone()
             && self.denied_this_turn.len() < MAX_DENIALS_PER_TURN
             && self.denied_this_turn.insert((record.host.clone(), record.port, record.rule.clone()))
         {

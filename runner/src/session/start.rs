@@ -232,7 +232,10 @@ impl Start<'_> {
             Driver::Claude => {
                 Started::Claude(Box::new(Claude::start(session, machine, arguments).await?))
             }
-            Driver::Acp => Started::Acp(Box::new(Acp::start(session, machine, Vec::new()).await?)),
+            Driver::Acp => {
+                let servers = crate::connectors::servers(session, machine);
+                Started::Acp(Box::new(Acp::start(session, machine, servers).await?))
+            }
             Driver::Shell => Started::Shell,
         })
     }

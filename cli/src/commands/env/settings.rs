@@ -56,6 +56,10 @@ pub(crate) struct Settings {
     #[arg(long = "push-branch", value_name = "PATTERN")]
     #[serde(deserialize_with = "values::list")]
     push_branches: Vec<String>,
+    /// Give its sessions this connector. Each user's own connector of that name is used. Repeatable
+    #[arg(long = "connector", value_name = "NAME", value_delimiter = ',')]
+    #[serde(deserialize_with = "values::list")]
+    connectors: Vec<String>,
     /// Replace all variables with those in this file, one KEY=value per line. Sessions can read
     /// them, so store secrets with `berth credential` instead
     #[arg(long, value_name = "FILE")]
@@ -161,6 +165,7 @@ impl Settings {
             inspect: self.inspect.unwrap_or(old.inspect),
             allow_model_fetch: self.allow_model_fetch.unwrap_or(old.allow_model_fetch),
             push_branches: replace_list(old.push_branches, self.push_branches),
+            connectors: replace_list(old.connectors, self.connectors),
             variables,
             setup_script: setup_script.or(old.setup_script),
             cache_key_files: replace_list(old.cache_key_files, self.cache_key_files),
@@ -223,6 +228,7 @@ pub(super) fn describe(
         ("Idle timeout", output::duration(spec.idle_timeout_secs * 1000)),
         ("Clone depth", join(spec.clone_depth, "")),
         ("Commit trailer", when(!spec.commit_trailer, "off")),
+        ("Connectors", spec.connectors.join(", ")),
         ("Push branches", join(&spec.push_branches, "\n")),
         ("Network", format!("{}{inspect}", spec.network)),
         ("Model fetch", when(spec.allow_model_fetch, "allowed")),

@@ -51,6 +51,9 @@ pub(crate) struct Settings {
     /// Every other tool is denied
     #[arg(long, value_name = "LIST", alias = "allowedTools")]
     allowed_tools: Vec<String>,
+    /// Let each run use this connector of yours, besides the environment's. Repeatable
+    #[arg(long = "connector", value_name = "NAME", value_delimiter = ',')]
+    connectors: Vec<String>,
     /// Push each run's work and open a pull request. While that pull request is open, later runs
     /// add to it
     #[arg(long)]
@@ -237,6 +240,7 @@ impl Settings {
             provider: self.provider.or(old.provider),
             permission_mode: self.permission_mode.or(old.permission_mode),
             allowed_tools: given_or(self.allowed_tools, old.allowed_tools),
+            connectors: given_or(self.connectors, old.connectors),
             pr: self.pr || old.pr,
             pull_request: PullRequestOptions {
                 draft: self.draft_pr,
@@ -279,6 +283,7 @@ enum Setting {
     Provider,
     PermissionMode,
     AllowedTools,
+    Connector,
     Pr,
     DraftPr,
     Title,
@@ -302,6 +307,7 @@ impl UnsetFlag {
                 Setting::Provider => spec.provider = None,
                 Setting::PermissionMode => spec.permission_mode = None,
                 Setting::AllowedTools => spec.allowed_tools.clear(),
+                Setting::Connector => spec.connectors.clear(),
                 Setting::Pr => {
                     spec.pr = false;
                     spec.pull_request = PullRequestOptions::default();

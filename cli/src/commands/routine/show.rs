@@ -63,6 +63,7 @@ pub(super) fn describe(routine: &Routine) -> String {
         ("Provider", join(spec.provider, "")),
         ("Model", join(&spec.model, "")),
         ("Approved tools", spec.allowed_tools.join(", ")),
+        ("Connectors", spec.connectors.join(", ")),
         ("Repositories", join(&spec.repositories, "\n")),
         ("Ref", join(&spec.git_ref, "")),
         ("Options", join(work.iter().filter(|(is, _)| *is).map(|(_, what)| what), ", ")),

@@ -124,6 +124,10 @@ fn event_text(stored: &StoredEvent, mid_line: &mut bool) -> String {
             )
         }
         Event::ToolUse { tool, input, .. } => format!("{tool} {}", tool_summary(input)),
+        Event::ConnectorCall(call) => {
+            let error = call.error.as_ref().map(|error| &error.message);
+            format!("{} {}", call.title(), join(error.or(call.arguments.as_ref()), ""))
+        }
         Event::Prompt(prompt) => prompts::describe(prompt),
         Event::Answer(answer) => {
             format!(
@@ -145,6 +149,7 @@ fn failure_code(event: &Event) -> Option<ErrorCode> {
         Event::Failed(failure)
         | Event::LimitReached(failure)
         | Event::CheckpointFailed(failure) => Some(failure.code),
+        Event::ConnectorCall(call) => call.error.as_ref().map(|error| error.code),
         Event::TurnLost { code, .. } | Event::EgressDenied { code, .. } => Some(*code),
         Event::Stopping { code, .. } | Event::Exported { code, .. } => *code,
         Event::TurnFinished(outcome) => outcome.code,

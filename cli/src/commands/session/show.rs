@@ -45,6 +45,7 @@ pub(super) fn describe(session: &Session) -> String {
         ("Provider", join(session.provider, "")),
         ("Model", join(&session.model, "")),
         ("Mode", join(&session.permission_mode, "")),
+        ("Connectors", session.connectors.join(", ")),
         ("Repositories", join(&session.repositories, "\n")),
         ("Upload", session.upload.as_ref().map_or(String::new(), |upload| upload.name.clone())),
         ("Ref", session.git_ref.clone().unwrap_or_default()),

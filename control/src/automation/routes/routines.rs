@@ -124,6 +124,11 @@ impl Control {
         if let Some(first) = spec.repositories.first().filter(|_| spec.pr && old.is_none()) {
             self.require_forge(&user.user_id, first, "a pull request").await.at("pr")?;
         }
+        spec.connectors =
+            berth_protocol::connector::checked_names(&spec.connectors).at("connectors")?;
+        let mut added = spec.connectors.clone();
+        added.retain(|name| old.as_ref().is_none_or(|old| !old.spec.connectors.contains(name)));
+        self.require_connectors(user, &added).await?;
         Ok(routine::revise(user, old, spec, &environment, Timestamp::now())?)
     }
 

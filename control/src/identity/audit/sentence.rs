@@ -38,6 +38,12 @@ PUT connections/model/{scope}: store {scope} model key[ for {url}]
 DELETE connections/model/{scope}: remove {scope} model key
 PUT model-prices: set the price of a model[: {model}]
 DELETE model-prices/{model}: remove the price of {model}
+POST connectors: add the connector[ {name}][ at {host}]
+PATCH connectors/{name}: change the allowed tools of the connector {name}
+DELETE connectors/{name}: remove the connector {name}
+POST connectors/{name}/test: test the connector {name}
+POST connector-sign-ins: begin a sign-in to the connector[ {name}]
+POST connector-sign-ins/finish: sign in to the connector[ {name}][ at {host}]
 PUT declarations: apply environments and routines from a file[: {name}]
 POST declarations/preview: preview environments and routines from a file
 POST environments: create the environment[ {name}]

@@ -8,9 +8,10 @@ use super::settings::Setting;
 use crate::infra::error::{ControlError, Result};
 
 /// Each table with sealed values, and the SQL for a row's record name.
-pub(super) const SEALED: [(&str, &str); 4] = [
+pub(super) const SEALED: [(&str, &str); 5] = [
     ("credentials", "environment_id || ' ' || settings"),
     ("connections", "holder || ' ' || service"),
+    ("connectors", "owner_id || ' connector:' || name"),
     ("signing_keys", "'signing key ' || id"),
     ("webhooks", "owner_id || ' webhook:' || name_key"),
 ];

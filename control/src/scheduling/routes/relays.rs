@@ -1,4 +1,4 @@
-//! Relays a session's model and git requests, and adds the secrets that its runner does not have.
+//! Relays a session's model, git and connector requests, and adds the secrets that its runner does not have.
 
 use axum::body::Body;
 use axum::extract::Request;
@@ -7,7 +7,7 @@ use axum::response::{IntoResponse, Response};
 use axum::routing::any;
 use berth_protocol::identity::{GIT_RELAY_PATH, MODEL_RELAY_PATH};
 use berth_protocol::pool::Isolation;
-use berth_protocol::{ErrorCode, Repository};
+use berth_protocol::{ErrorCode, Repository, connector};
 use http_body_util::BodyExt;
 
 use crate::identity::Expiry;
@@ -22,6 +22,7 @@ pub(super) fn routes() -> Routes {
     Routes::new()
         .route(&format!("{MODEL_RELAY_PATH}/{{*route}}"), any(relay_model))
         .route(&format!("{GIT_RELAY_PATH}/{{*route}}"), any(relay_git))
+        .route(&format!("{}/{{name}}", connector::RELAY_PATH), any(relay_connector))
 }
 
 /// Forwards a request to the session's model API, with the real key.
@@ -88,6 +89,16 @@ async fn relay_git(control: App, agent: Result<SessionAuth>, request: Request) -
         request,
     )
     .await
+}
+
+/// Forwards a request to one of the session's connectors. No agent takes a new token for an MCP
+/// server while it runs, so its first lasts as long as the lease.
+async fn relay_connector(control: App, request: Request) -> Result<Response> {
+    let agent = SessionAuth::from_headers(request.headers(), &control, Expiry::Ignored).await?;
+    let relay = open_relay(&control, &agent).await?;
+    let name = path_after(&request, connector::RELAY_PATH);
+    let url = format!("http://{}{name}", connector::SANDBOX_HOST);
+    forward(&relay, &url, request).await
 }
 
 /// The upstream URL for `target`, if that is a git route of this repository. `target` is

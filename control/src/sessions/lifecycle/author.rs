@@ -33,6 +33,7 @@ pub(crate) fn author(event: &Event) -> Author {
         | Event::Retried
         | Event::LimitReached(_)
         | Event::AutoFix { .. }
+        | Event::ConnectorCall(_)
         | Event::Unknown => Author::Control,
         Event::TurnLost { .. }
         | Event::Suspended { .. }

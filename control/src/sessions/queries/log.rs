@@ -218,6 +218,12 @@ impl<'a> Log<'a> {
         {
             self.stop_at_limit(ErrorCode::CostLimitReached, message).await?;
         }
+        // A call is an event too, so the limit on decisions cannot hide it.
+        if let Some(call) = &record.connector
+            && !self.session.progress.state.has_ended()
+        {
+            self.append(Event::ConnectorCall((**call).clone())).await?;
+        }
         let limit = self.store.limits.egress_records;
         let at_limit = (self.session.last_decision >= limit).then_some(Limit::Egress(limit));
         let verdict = self

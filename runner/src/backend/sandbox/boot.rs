@@ -62,6 +62,7 @@ pub(super) async fn boot(
         let (upstream, limits) = (backend.config.upstream.clone(), berth_proxy::Limits::default());
         let proxy = Proxy::with_authority(authority, upstream, phase, limits, policy, audit)
             .metered(session.reporter.usage());
+        let proxy = crate::connectors::attach(proxy, session);
         proxy.serve_gateway(gateway.tcp, gateway.dns, gateway.is_redirected).map(|_| proxy)
     })?;
     let settings = Settings {

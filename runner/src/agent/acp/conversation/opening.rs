@@ -5,6 +5,7 @@ use serde_json::{Value, json};
 
 use super::outcome::{AUTH_REQUIRED, describe};
 use super::{Controls, Conversation, Request};
+use crate::connectors::McpServer;
 
 const PROTOCOL_VERSION: u64 = 1;
 
@@ -100,9 +101,13 @@ impl Conversation {
 
     pub(super) fn open_params(&self, id: Option<&str>) -> Value {
         let setup = &self.setup;
-        let servers: Vec<_> = (setup.servers.iter())
-            .map(|it| json!({"type": "http", "name": it.name, "url": it.url, "headers": []}))
-            .collect();
+        let server = |McpServer { name, url, token }: &McpServer| {
+            let bearer = token.iter().map(|token| format!("Bearer {}", token.expose()));
+            let headers: Vec<_> =
+                bearer.map(|it| json!({"name": "Authorization", "value": it})).collect();
+            json!({"type": "http", "name": name, "url": url, "headers": headers})
+        };
+        let servers: Vec<_> = setup.servers.iter().map(server).collect();
         let mut params = json!({"cwd": setup.directory, "mcpServers": servers});
         if let Some(id) = id {
             params["sessionId"] = json!(id);
