@@ -12,7 +12,7 @@ command -v micromamba >/dev/null || {
 
 echo "::progress 0 Installing Debian's packages"
 apt-get update
-apt-get install --yes -o Dpkg::Use-Pty=0 chromium-driver clang cmake composer docker.io maven ninja-build rbenv \
+apt-get install --yes -o Dpkg::Use-Pty=0 chromium-driver clang cmake composer maven ninja-build rbenv \
     redis-server tmux vim
 apt-get clean
 
@@ -38,9 +38,7 @@ toolchain php php=8.5 php
 toolchain java "openjdk=21 gradle" java javac gradle
 toolchain go go-nocgo go gofmt
 toolchain postgresql postgresql=16 initdb pg_ctl postgres psql pg_dump createdb
-toolchain compose docker-compose
-mkdir -p /usr/local/lib/docker/cli-plugins /root/.rbenv/versions
-ln -sf "$(find /opt/compose -type f -name docker-compose | head -1)" /usr/local/lib/docker/cli-plugins/
+mkdir -p /root/.rbenv/versions
 for version in 3.1 3.2 3.3; do ln -sfn "/opt/ruby$version" "/root/.rbenv/versions/$version"; done
 
 echo "::progress 90 Installing Node's tools"
@@ -53,7 +51,7 @@ cat >/usr/local/bin/check-tools <<'END'
 status=0
 for tool in python3 pip poetry uv black mypy pytest ruff node /opt/node{20,22}/bin/node npm yarn pnpm bun eslint prettier \
     chromedriver ruby /opt/ruby3.{1,2}/bin/ruby gem bundle rbenv php composer java mvn gradle 'go version' rustc cargo gcc \
-    clang cmake ninja conan docker dockerd 'docker compose version' psql redis-server git git-lfs gh jq yq rg 'tmux -V' vim nano; do
+    clang cmake ninja conan psql redis-server git git-lfs gh jq yq rg 'tmux -V' vim nano; do
     [[ $tool == *' '* ]] && command=$tool || command="$tool --version"
     said=$($command 2>/dev/null </dev/null) || said='' status=1
     printf '%-26s %s\n' "$tool" "$(grep -m1 '[0-9]\.[0-9]' <<<"$said" || echo "${said:-DOES NOT RUN}")"

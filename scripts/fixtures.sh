@@ -149,6 +149,18 @@ prepare_microvm_fixtures() {
     make_folder "$FIXTURES/kernel" bash "$PWD/images/kernel.sh" >/dev/null
 }
 
+# A root filesystem with the Docker that berth installs for --docker.
+prepare_docker_image() {
+    local packages=busybox-static,curl,uidmap version
+    version="$packages $(sha256sum <images/docker.sh)"
+    [[ $(cat "$FIXTURES/docker.tar.packages" 2>/dev/null) != "$version" ]] || return 0
+    echo "Making the root filesystem with Docker" >&2
+    as_root bash images/bootstrap.sh --quiet --include="$packages" --customize-hook="upload images/docker.sh /docker.sh" \
+        --chrooted-customize-hook='bash /docker.sh >&2 && rm /docker.sh' >"$FIXTURES/docker.tar.partial"
+    mv "$FIXTURES/docker.tar.partial" "$FIXTURES/docker.tar"
+    echo "$version" >"$FIXTURES/docker.tar.packages"
+}
+
 prepare_cluster_fixtures() {
     install_missing busybox-static iptables=iptables nftables=nft jq=jq openssl=openssl binutils=strip
     take_from_conda "$FIXTURES/cluster/conda" "${CLUSTER_PACKAGES[@]}"

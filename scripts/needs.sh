@@ -110,7 +110,7 @@ provide_for_e2e_tests() {
     provide moto take_from_pypi moto "$MOTO_VERSION" "moto[ec2]==$MOTO_VERSION" flask flask-cors
     provide schemathesis take_from_pypi schemathesis "$SCHEMATHESIS_VERSION" "schemathesis==$SCHEMATHESIS_VERSION"
     provide tools.tar.zst prepare_tools_image
-    provide docker.tar make_root "$FIXTURES/docker.tar" "busybox-static docker.io iptables uidmap"
+    provide docker.tar prepare_docker_image
     provide docker-registry take_from_debian docker-registry docker-registry "$FIXTURES"
     provide promtool take_from_debian prometheus promtool "$FIXTURES"
     provide nginx take_from_debian nginx nginx "$FIXTURES"

@@ -6,6 +6,7 @@ mod bed;
 
 mod agents;
 mod browser;
+mod docker;
 mod files;
 mod fleet;
 mod footprint;
@@ -26,7 +27,7 @@ use bed::{Bed, Network};
 
 type Benchmark = (&'static str, fn(&mut Bed));
 
-const BENCHMARKS: [Benchmark; 32] = [
+const BENCHMARKS: [Benchmark; 33] = [
     ("warm", start::warm),
     ("cold", start::cold),
     ("burst", start::burst),
@@ -36,6 +37,7 @@ const BENCHMARKS: [Benchmark; 32] = [
     ("codex", agents::codex),
     ("gemini", agents::gemini),
     ("opencode", agents::opencode),
+    ("docker", docker::cached_start),
     ("density", footprint::density),
     ("queue", queue::claims),
     ("checkpoint", sessions::checkpoint),

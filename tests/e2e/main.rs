@@ -20,6 +20,7 @@ mod conformance;
 mod console;
 mod credentials;
 mod dispatch;
+mod docker;
 #[cfg(feature = "ec2")]
 mod ec2;
 mod ending;

@@ -136,26 +136,19 @@ fn docker_runs_inside_and_so_do_berths_containers_on_cgroup_v2() {
     sealed(|bed| {
         up(bed, "");
         bed.berth(&format!("image import default {}", fixture("docker.tar").display())).ok();
-        bed.berth("env create e --cpus 1 --memory 2GiB --network custom --allow a.test").ok();
+        bed.berth("env create e --docker --cpus 1 --memory 2GiB --network custom --allow a.test")
+            .ok();
         let tiny = "mkdir -p /tiny/bin; cp /bin/busybox /bin/bash /tiny/bin; ldd /bin/bash | grep \
                     -o '/[^ ]*' | xargs cp --parents -t /tiny
             /tiny/bin/busybox --install /tiny/bin; uname -r; cat /sys/fs/cgroup/cgroup.controllers";
         let session = bed.shell("-e e", tiny);
         assert!(session.ok().contains("cloud-amd64\ncpuset cpu io memory pids"), "{session:?}");
 
-        let docker = "dockerd --data-root /run/berth/disk/docker &>/run/berth/log &
-            until docker \
-             info &>/dev/null; do kill -0 $! || { cat /run/berth/log; exit 1; }; sleep 1; done
-            \
-             tar -C /tiny -c . | docker import - tiny >/dev/null; docker info -f '{{.Driver}}'
-            \
-             docker run --rm tiny sh -c 'wget -qO- http://a.test; wget -qO- http://b.test 2>&1'; \
-             kill $!; wait";
-        let output = bed.send(&session, docker);
-        assert!(
-            output.ok().starts_with("overlay2\nhello from a.test\n") && output.ok().contains("403"),
-            "{output:?}"
-        );
+        let docker = "tar -C /tiny -c . | docker import - tiny >/dev/null
+            docker run --name kept tiny sh -c 'rm /bin/vi; wget -qO- http://a.test
+                wget -qO- http://b.test 2>&1 | grep -o 403'
+            docker commit kept kept >/dev/null";
+        assert_eq!(bed.send(&session, docker).ok(), "hello from a.test\n403");
 
         let nested = r#"export BERTH_DATA_DIR=/run/berth/disk/data; cd /run/berth/disk; cp /.berth/berth .; PATH=$PATH:$PWD
             mkdir /sys/fs/cgroup/own; (echo 0 > /sys/fs/cgroup/own/cgroup.procs; exec berth up &>log) &
@@ -174,5 +167,10 @@ fn docker_runs_inside_and_so_do_berths_containers_on_cgroup_v2() {
             ["199999488", "1024", "ls: /signals: No such file or directory", "137", "kept"],
             "{output:?}"
         );
+
+        bed.down();
+        bed.up(&["--isolation", "container"]);
+        let in_container = "docker run --rm kept sh -c 'ls /bin | grep -xE \"sh|vi\"'";
+        assert_eq!(bed.send(&session, in_container).ok(), "sh");
     });
 }

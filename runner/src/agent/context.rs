@@ -27,6 +27,9 @@ pub(super) fn instructions(session: &Session<'_>, machine: &Machine) -> Vec<Stri
     if !others.is_empty() && session.plan.agent.driver() == Driver::Acp {
         paragraphs.push(format!("The session also has these checkouts: {}", json!(others)));
     }
+    if session.plan.environment.docker {
+        paragraphs.push("Docker is installed and running here. Do not start dockerd.".into());
+    }
     // Without the proxy, the runner's operator decides what the agent can reach.
     if matches!(machine.settings.model_route, ModelRoute::Proxy) {
         let plan = machine.current_plan(session);
