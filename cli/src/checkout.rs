@@ -1,5 +1,6 @@
 //! Running git in the user's local checkout.
 
+mod applied;
 mod origin;
 mod teleport;
 mod upload;
@@ -9,6 +10,8 @@ use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result};
 use berth_protocol::account::GitIdentity;
+
+pub(crate) use self::applied::LastApplied;
 
 /// A git work tree on the user's machine.
 pub(crate) struct Checkout {

@@ -119,6 +119,9 @@ enum Command {
     /// Get notified when sessions finish, fail or need input
     #[command(subcommand)]
     Webhook(webhook::Command),
+    /// Write a berth.yaml for this checkout, from its lockfiles and version pins
+    #[command(after_help = examples::INIT)]
+    Init(commands::init::Init),
     /// Manage environments: image, network, variables and scripts
     #[command(subcommand, after_help = examples::ENV)]
     Env(env::Command),
@@ -192,7 +195,7 @@ impl Context {
 
 fn main() -> ExitCode {
     #[cfg(feature = "host")]
-    if let Some(status) = berth_work::run_helper() {
+    if let Some(status) = berth_work::run_helper().or_else(berth_detect::run_helper) {
         return status;
     }
     #[cfg(feature = "host")]
@@ -264,6 +267,7 @@ fn execute(
             Command::AutoFix(command) => command.execute(context).await.map(succeeded),
             Command::Usage(command) => command.execute(context).await.map(succeeded),
             Command::Webhook(command) => command.execute(context).await.map(succeeded),
+            Command::Init(command) => command.execute(context).map(succeeded),
             Command::Env(command) => command.execute(context).await.map(succeeded),
             Command::Credential(command) => command.execute(context).await.map(succeeded),
             Command::Agent(command) => command.execute(context).await.map(succeeded),

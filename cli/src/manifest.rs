@@ -4,9 +4,10 @@
 
 mod routine;
 pub(crate) mod values;
+pub(crate) mod widening;
 
 use std::collections::BTreeMap;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use berth_protocol::environment::EnvironmentSpec;
@@ -32,16 +33,44 @@ pub(crate) fn read(path: &Path) -> Result<Declarations> {
         .with_context(|| failure!(InvalidFile, "{}", path.display()))
 }
 
+/// Reads a manifest's text, which may name no file.
+pub(crate) fn check(text: &str) -> Result<Declarations> {
+    into_declarations(values::parse(text)?, Path::new(""))
+}
+
+pub(crate) struct DeclaredEnvironment {
+    pub(crate) spec: EnvironmentSpec,
+    /// The files whose content is in its settings.
+    pub(crate) files: Vec<PathBuf>,
+}
+
+/// Reads only the environments of a manifest.
+pub(crate) fn read_environments(path: &Path) -> Result<Vec<DeclaredEnvironment>> {
+    let text = input::read_text(path, "the file", 4 << 20)?;
+    let dir = path.parent().unwrap_or(Path::new(""));
+    let declare = |(name, settings): (String, Option<Settings>)| -> Result<DeclaredEnvironment> {
+        let files = settings.iter().flat_map(Settings::files).map(|file| dir.join(file)).collect();
+        Ok(DeclaredEnvironment { spec: into_spec(name, settings, dir)?, files })
+    };
+    let read = || -> Result<Vec<DeclaredEnvironment>> {
+        let manifest: Manifest = values::parse(&text)?;
+        manifest.environments.into_iter().flatten().map(declare).collect()
+    };
+    read().with_context(|| failure!(InvalidFile, "{}", path.display()))
+}
+
+fn into_spec(name: String, settings: Option<Settings>, dir: &Path) -> Result<EnvironmentSpec> {
+    let defaults = EnvironmentSpec { name: name.clone(), ..Default::default() };
+    let spec = settings.unwrap_or_default().apply_to(defaults, dir);
+    spec.and_then(|spec| Ok(spec.normalised()?)).with_context(|| format!("environment {name}"))
+}
+
 fn into_declarations(manifest: Manifest, dir: &Path) -> Result<Declarations> {
     ensure!(
         manifest.environments.is_some() || manifest.routines.is_some(),
         "the file declares nothing. Add the key environments or routines"
     );
-    let spec = |(name, settings): (String, Option<Settings>)| {
-        let defaults = EnvironmentSpec { name: name.clone(), ..Default::default() };
-        let spec = settings.unwrap_or_default().apply_to(defaults, dir);
-        spec.and_then(|spec| Ok(spec.normalised()?)).with_context(|| format!("environment {name}"))
-    };
+    let spec = |(name, settings)| into_spec(name, settings, dir);
     let routine = |(name, declared): (String, routine::RoutineEntry)| {
         declared.into_spec(name.clone(), dir).with_context(|| format!("routine {name}"))
     };

@@ -1,6 +1,7 @@
 //! Where a session's commands run. The back end supplies the [`Instance`] behind it.
 
 mod checkouts;
+mod detection;
 mod docker;
 mod services;
 mod variables;
@@ -20,6 +21,8 @@ use berth_sandbox::{Command, Guest, Output, Process, User};
 use tokio::io::{AsyncWrite, AsyncWriteExt};
 
 pub(crate) use self::checkouts::AddedCheckout;
+use self::detection::Detected;
+pub(crate) use self::detection::Install;
 use crate::agent::Claude;
 use crate::backend::Instance;
 use crate::error::{Result, RunnerError};
@@ -60,6 +63,8 @@ pub(crate) struct Machine {
     variables: Variables,
     /// Set since the start. They win over the others, and over what a wrapper set.
     overrides: Mutex<Variables>,
+    /// What was detected when its snapshot was built.
+    pub(crate) detected: Detected,
     /// Whether the session had a checkout when it was created.
     has_main_checkout: bool,
     added_checkouts: Mutex<Vec<AddedCheckout>>,
@@ -154,6 +159,7 @@ impl Machine {
             paths,
             settings,
             model: None,
+            detected: Detected::default(),
             user: None,
             variables,
             overrides: Mutex::default(),

@@ -13,8 +13,9 @@ use super::origin::Remote;
 use super::{Checkout, paths, run, run_text, summarize_paths};
 use crate::output;
 
-/// Files that a shell, an editor, git or Claude Code may run automatically.
-const AUTO_RUN_FILES: [&str; 8] = [
+/// Files that a shell, an editor, git, berth or Claude Code may run automatically.
+const AUTO_RUN_FILES: [&str; 9] = [
+    "berth.yaml",
     ".claude/",
     ".mcp.json",
     ".envrc",
@@ -144,6 +145,11 @@ impl Checkout {
                 .unwrap_or_default();
 
         self.require_clean()?;
+        // If the session has not changed berth.yaml, it may have changed a script that the file names.
+        let is_manifest = |path: &String| path.eq_ignore_ascii_case("berth.yaml");
+        if self.manifest().exists() || paths(&changed).iter().any(is_manifest) {
+            self.record_teleport()?;
+        }
         run(self.git_without_hooks([
             "checkout",
             "--quiet",

@@ -1,14 +1,20 @@
 //! `berth env apply` and `berth routine apply`, which are the same command.
 
+use std::io::IsTerminal;
 use std::path::PathBuf;
 
 use anyhow::Result;
+use berth_protocol::client::Client;
 use berth_protocol::environment::{Applied, Change, SettingChange};
-use serde_json::Value;
+use berth_protocol::routine::Declarations;
+use serde_json::{Value, json};
 
+use super::checkout_environment::{printable, settings_after};
 use super::limits::describe_spending;
+use crate::checkout::Checkout;
+use crate::manifest::widening::widened;
 use crate::output::{self, join};
-use crate::{Context, manifest};
+use crate::{Context, input, manifest};
 
 #[derive(clap::Args)]
 pub(crate) struct Apply {
@@ -18,6 +24,9 @@ pub(crate) struct Apply {
     /// Check the file and show what would change, without changing anything
     #[arg(long)]
     dry_run: bool,
+    /// On a terminal, do not ask before an environment is allowed more
+    #[arg(short, long)]
+    yes: bool,
 }
 
 impl Apply {
@@ -27,7 +36,12 @@ impl Apply {
         let applied = if self.dry_run {
             client.preview_declarations(&declared).await?
         } else {
-            client.apply_declarations(&declared).await?
+            if !self.yes && std::io::stdin().is_terminal() && std::io::stderr().is_terminal() {
+                confirm_widening(&client, &declared).await?;
+            }
+            let applied = client.apply_declarations(&declared).await?;
+            self.record_in_checkout(&client, &declared, &applied).await?;
+            applied
         };
         let describe = |entry: &Applied| {
             let is_routine = entry.id.starts_with("trig_");
@@ -49,10 +63,49 @@ impl Apply {
         };
         context.format.print(&applied, |applied| join(applied.iter().map(describe), "\n"))
     }
+
+    /// If the file is a checkout's own, `berth --cloud` need not ask about it again.
+    async fn record_in_checkout(
+        &self,
+        client: &Client,
+        declared: &Declarations,
+        applied: &[Applied],
+    ) -> Result<()> {
+        let Ok(file) = self.file.canonicalize() else { return Ok(()) };
+        let checkout = file.parent().and_then(|folder| Checkout::find(folder).ok());
+        let Some(checkout) = checkout.filter(|it| it.manifest() == file) else { return Ok(()) };
+        let stored = client.environments().await?;
+        for (spec, applied) in declared.environments.iter().zip(applied) {
+            if let Some(environment) = stored.iter().find(|it| it.id.as_str() == applied.id) {
+                checkout.record_applied(environment, spec);
+            }
+        }
+        Ok(())
+    }
+}
+
+async fn confirm_widening(client: &Client, declared: &Declarations) -> Result<()> {
+    let (previews, all) =
+        (client.preview_declarations(declared).await?, client.environments().await?);
+    let mut text = String::new();
+    for preview in previews.iter().take(declared.environments.len()) {
+        let stored = all.iter().find(|it| it.id.as_str() == preview.id);
+        let before = json!(stored.map(|it| it.spec.clone()).unwrap_or_default());
+        let wider = widened(&before, &settings_after(preview, stored));
+        if !wider.is_empty() {
+            let wider = join(wider.iter().flat_map(describe_change), "\n  ");
+            text += &format!("This allows more in {}:\n  {wider}\n", preview.name);
+        }
+    }
+    if !text.is_empty() {
+        output::note(printable(text.trim_end()));
+        require!(input::confirm("Go ahead?")?, Cancelled, "nothing was changed");
+    }
+    Ok(())
 }
 
 /// Describes a change under its key in `berth.yaml`. Variables' values are never shown.
-fn describe_change(SettingChange { name, from, to }: &SettingChange) -> Vec<String> {
+pub(super) fn describe_change(SettingChange { name, from, to }: &SettingChange) -> Vec<String> {
     let key =
         name.trim_end_matches("_bytes").trim_end_matches("_secs").replace("repositories", "repos");
     let text = |value: &Value| match (value, value.as_u64()) {
@@ -112,8 +165,6 @@ fn describe_change(SettingChange { name, from, to }: &SettingChange) -> Vec<Stri
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
-
     use super::*;
 
     #[test]

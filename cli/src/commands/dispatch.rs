@@ -9,8 +9,8 @@ use serde_json::{Value, json};
 
 use super::session::attach;
 use super::task::Task;
-use super::teleport;
 use super::turn::TurnFlags;
+use super::{checkout_environment, teleport};
 use crate::output::{self, Format};
 use crate::session_ref::resolve;
 use crate::stdin::StdinFlags;
@@ -30,6 +30,9 @@ pub(crate) struct Dispatch {
     /// Bring a session's branch, uncommitted work and conversation into this checkout
     #[arg(long, value_name = "SESSION", num_args = 0..=1)]
     teleport: Option<Option<SessionRef>>,
+    /// With --cloud TASK, apply this checkout's berth.yaml without asking
+    #[arg(short, long, requires = "cloud", conflicts_with = "environment")]
+    yes: bool,
     #[command(flatten)]
     task: Task,
     #[command(flatten)]
@@ -39,7 +42,7 @@ pub(crate) struct Dispatch {
 impl Dispatch {
     pub(crate) async fn execute(self, context: &Context) -> Result<ExitCode> {
         let cloud = self.cloud.flatten();
-        let has_settings = self.task != Task::default();
+        let has_settings = self.task != Task::default() || self.yes;
         let turn = self.turn;
         // Text with spaces is a task, even if it ends in a session's URL.
         let session: Option<SessionRef> = cloud
@@ -104,9 +107,13 @@ impl Dispatch {
                 )?;
             }
             (_, None, Some(task), _) => {
-                return turn
-                    .start(context, &turn.request(context, self.task, &task, true).await?)
-                    .await;
+                let checkout = self.task.own_checkout();
+                let mut request = turn.request(context, self.task, &task, true).await?;
+                if let Some(checkout) = checkout.filter(|_| request.environment.is_none()) {
+                    request.environment =
+                        checkout_environment::prepare(context, &checkout, self.yes).await?;
+                }
+                return turn.start(context, &request).await;
             }
             _ => fail!(
                 InvalidArguments,

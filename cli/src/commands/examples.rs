@@ -47,6 +47,14 @@ on the server that your other commands use.
 Its tools: start_session, read_session, read_diff, send_message, answer_request, list_sessions and
 interrupt_session.";
 
+pub(crate) const INIT: &str = "\
+`berth --cloud` uses the environment in the file. Nothing from the checkout is run here.
+
+Examples:
+  berth init
+  berth init --dry-run                         # print the file instead
+  berth init --force --devcontainer";
+
 pub(crate) const SEND: &str = "\
 Examples:
   berth send last 'Now add a test'

@@ -15,7 +15,18 @@ pub(crate) const GROUPS: [(&str, &[&str]); 8] = [
     ("Inside a session", &["exec", "shell", "cp", "forward", "ssh-config", "ssh-proxy"]),
     (
         "Setup",
-        &["model", "agent", "profile", "git", "github", "env", "credential", "connector", "image"],
+        &[
+            "model",
+            "agent",
+            "profile",
+            "git",
+            "github",
+            "init",
+            "env",
+            "credential",
+            "connector",
+            "image",
+        ],
     ),
     ("Automation", &["routine", "auto-fix", "webhook", "mcp"]),
     ("Account and team", &["login", "logout", "token", "usage", "user", "team", "audit"]),
@@ -41,7 +52,7 @@ pub(crate) fn grouped(mut berth: clap::Command) -> clap::Command {
             groups += &format!("  {literal}{:width$}{literal:#}  {summary}\n", command.get_name());
         }
     }
-    let shown = ["cloud", "print", "teleport", "output_format", "data_dir"];
+    let shown = ["cloud", "print", "teleport", "yes", "output_format", "data_dir"];
     berth = berth.mut_args(|flag| {
         if shown.contains(&flag.get_id().as_str()) { flag } else { flag.hide(true) }
     });

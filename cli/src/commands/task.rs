@@ -72,6 +72,12 @@ pub(crate) struct Task {
 }
 
 impl Task {
+    /// The checkout on this machine that `--cloud` takes the session's code from.
+    pub(super) fn own_checkout(&self) -> Option<Checkout> {
+        let path = Path::new(self.repo.first().map_or(".", String::as_str));
+        path.exists().then(|| Checkout::find(path).ok())?
+    }
+
     /// Builds the request, and uploads a local repository if there is one. With `use_checkout`, a
     /// task that names no repository gets that of the current checkout.
     pub(super) async fn request(

@@ -35,7 +35,9 @@ impl Control {
         };
         let is_fresh =
             self.store.snapshot_time(key).await?.is_some_and(|built| built > now - REFRESH_AGE);
-        let follows_commits = !session.plan.environment.cache_key_files.is_empty();
+        let environment = &session.plan.environment;
+        let follows_commits =
+            !environment.cache_key_files.is_empty() || environment.detects_setup();
         if is_fresh && !follows_commits {
             return Ok(next_check);
         }

@@ -409,6 +409,10 @@ pub(crate) fn snapshot_keys(
         if let (Some(parts), Some(path)) = (parts.as_array_mut(), &at_start.devcontainer) {
             parts.push(json!({"devcontainer": path}));
         }
+        let detects = at_start.detects_setup() && !plan.repositories.is_empty();
+        if let (Some(parts), true) = (parts.as_array_mut(), detects) {
+            parts.push(json!("detected"));
+        }
         Digest::of(parts.to_string())
     };
     SnapshotKeys {

@@ -403,6 +403,8 @@ error_codes! {
     BrowserFlowFailed = "browser_flow_failed",
     /// The user declined a confirmation, or pressed Ctrl-C to stop waiting.
     Cancelled = "cancelled",
+    /// The command needs the user's agreement, and has no terminal to ask on.
+    ConfirmationRequired = "confirmation_required",
     /// More than one session matches.
     AmbiguousSession = "ambiguous_session",
     /// The folder is not in a git checkout.

@@ -20,7 +20,7 @@ pub(super) enum Block {
 
 /// What the agent is told once for the whole conversation, in paragraphs.
 pub(super) fn instructions(session: &Session<'_>, machine: &Machine) -> Vec<String> {
-    let mut paragraphs = Vec::new();
+    let mut paragraphs = machine.describe_project(session);
     let mut others = machine.directories();
     others.retain(|other| other != machine.working_directory());
     // Claude Code has a flag for these.

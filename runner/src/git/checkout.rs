@@ -203,6 +203,8 @@ pub(crate) async fn run(
         depth.map_or(String::new(), |depth| depth.to_string()),
         remote.credential_advice.clone(),
     ];
+    let detects = plan.environment.detects_setup();
+    arguments.push(if detects { berth_detect::DECIDING_FILES } else { "" }.into());
     arguments.extend(plan.environment.cache_key_files.iter().cloned());
     let script = session.script(&title, "checkout", include_str!("../scripts/checkout.sh"));
     Script { arguments, directives: true, ..script }.run(machine, steps).await

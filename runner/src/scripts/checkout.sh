@@ -5,8 +5,8 @@
 #   reuse    for a clone of any shape that may be on the host. Its changes to tracked files are discarded
 #   hooked   for a tree that the operator's hook has checked out
 # The result is a digest of the cache key files as committed, so a setup script's edits to them change nothing.
-mode=$1 url=$2 directory=$3 ref=$4 branch=$5 depth=$6 advice=$7
-key_files=("${@:8}")
+mode=$1 url=$2 directory=$3 ref=$4 branch=$5 depth=$6 advice=$7 deciding=$8
+key_files=("${@:9}")
 
 # Messages are matched below, and a repository's hooks are no part of berth's own work.
 export LC_ALL=C
@@ -119,6 +119,12 @@ require_setup_is_current() {
     local changed=${0%/*}/changed
     git diff-tree -r --name-only -z HEAD "$tip" >"$changed"
     ! grep -qzxF .gitmodules "$changed" || fail "New commits change the submodules."
+    if [[ -n $deciding ]]; then
+        local names
+        read -ra names <<<"$deciding"
+        git diff-tree -r --quiet HEAD "$tip" -- "${names[@]/#/:(glob)}" "${names[@]/#/:(glob)*/}" "${names[@]/#/:(glob)*/*/}" ||
+            fail "New commits change a file that decides what is installed."
+    fi
     [[ -s .git/info/attributes ]] || return 0
     [[ $(git check-attr --stdin -z filter <"$changed" | tr '\0' ' ') != *' filter berth '* ]] ||
         fail "New commits change a file that setup edited."

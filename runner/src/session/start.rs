@@ -192,6 +192,9 @@ impl Start<'_> {
         let (adopted, docker) = tokio::join!(adopt, machine.start_docker(session));
         self.warn_if_resuming(docker).await?;
         self.warn_if_resuming(adopted).await?;
+        if !self.is_resuming {
+            machine.report_failed_install(session).await;
+        }
         match session.plan.agent.driver() {
             Driver::Claude => {
                 settings_guard::check(session, machine).await?;

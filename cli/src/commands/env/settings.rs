@@ -141,6 +141,14 @@ pub(crate) struct Settings {
 }
 
 impl Settings {
+    /// The local files that [`Self::apply_to`] reads.
+    pub(crate) fn files(&self) -> Vec<&PathBuf> {
+        [&self.env_file, &self.setup_script_file, &self.start_script_file]
+            .into_iter()
+            .flatten()
+            .collect()
+    }
+
     /// Returns `old` with the settings that are given. Relative paths start in `dir`.
     pub(crate) fn apply_to(self, old: EnvironmentSpec, dir: &Path) -> Result<EnvironmentSpec> {
         let network = self.network.unwrap_or(old.network);

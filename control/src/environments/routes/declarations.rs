@@ -32,7 +32,17 @@ fn classify_change<T: PartialEq>(old: Option<T>, new: T) -> Change {
 fn changed_settings<T: Default + Serialize>(old: Option<T>, new: &T) -> Vec<SettingChange> {
     let is_new = old.is_none();
     let old = json!(old.unwrap_or_default());
-    let new = json!(new);
+    let mut new = json!(new);
+    // Some settings are left out when they are unset.
+    for (name, from) in old.as_object().into_iter().flatten() {
+        if new.get(name).is_none() {
+            new[name] = match from {
+                Value::Bool(_) => json!(false),
+                Value::Array(_) => json!([]),
+                _ => Value::Null,
+            };
+        }
+    }
     let fields = new.as_object().into_iter().flatten();
     fields
         .filter(|(name, to)| old[name] != **to && !(is_new && *name == "name"))

@@ -134,7 +134,8 @@ impl Log<'_> {
 
 /// Whose fault a lost turn is: the environment's checkout and scripts, or else berth's.
 fn fault_of_loss(steps: &[Step], code: ErrorCode) -> Fault {
-    let failed_step = steps.iter().find(|step| step.status == StepStatus::Failed);
+    // A start goes on after a detected install has failed.
+    let failed_step = steps.last().filter(|step| step.status == StepStatus::Failed);
     match (code, failed_step.map(|step| step.name)) {
         (
             ErrorCode::CheckoutFailed | ErrorCode::SetupScriptFailed | ErrorCode::StartScriptFailed,

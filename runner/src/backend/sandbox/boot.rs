@@ -102,6 +102,7 @@ pub(super) async fn boot(
     });
     let mut machine = Machine::new(session, instance.clone(), origin, paths, settings, variables);
     if machine.origin.snapshot.is_some() {
+        machine.load_detected(session).await;
         let from_setup = machine.load_setup_variables(session).await;
         machine.variables_mut().extend(from_setup);
         add_java_trust_store(machine.variables_mut());

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use berth_protocol::event::Event;
-use berth_protocol::image::ImageContent;
+use berth_protocol::image::{ImageContent, Layer};
 use berth_protocol::lease::{Checkpoint, Snapshot, SnapshotGrant, SnapshotQuery};
 use berth_protocol::pod::IMAGE_VARIABLE;
 use berth_protocol::session::StepStatus;
@@ -19,7 +19,7 @@ use super::cache::store_layer;
 use crate::agent_program::AgentProgram;
 use crate::error::{Result, RunnerError};
 use crate::git::{GitHelper, checkout};
-use crate::machine::Machine;
+use crate::machine::{Install, Machine};
 use crate::retry::retry;
 use crate::session::Session;
 use crate::session::steps::Steps;
@@ -49,9 +49,9 @@ pub(super) async fn start(
             return boot_from(None).await;
         }
     }
+    let mut install = Install::default();
     if repeats_setup(backend, session) {
-        let (packed, _) = build(backend, session, image, steps, true).await?;
-        let layer = store_layer(backend.engine(), session, packed).await?;
+        let (layer, _) = build_and_store(backend, session, image, steps, &mut install).await?;
         steps.end(StepStatus::Done).await;
         return boot_from(Some(layer)).await;
     }
@@ -67,7 +67,10 @@ pub(super) async fn start(
             }
             SnapshotGrant::Ready { snapshot } => {
                 let machine = boot_from(Some(snapshot.layer)).await?;
-                if checkout::update(session, &machine, steps).await? != Some(snapshot.key_files) {
+                // A session that has waited for a build shares its failure too.
+                if (!query.wait && install.retries(&machine))
+                    || checkout::update(session, &machine, steps).await? != Some(snapshot.key_files)
+                {
                     machine.stop(Duration::ZERO, 0).await;
                     backend.warm.forget(snapshot.layer.digest);
                     query.outdated = Some(snapshot.layer.digest);
@@ -76,16 +79,16 @@ pub(super) async fn start(
                 if has_repositories {
                     steps.end(StepStatus::Cached).await;
                 }
-                steps.end(cached_or_skipped(has_script)).await;
+                steps.end(cached_or_skipped(has_script || machine.detected.has_installed())).await;
                 return Ok(machine);
             }
             SnapshotGrant::Build { key } => {
-                let (packed, key_files) = build(backend, session, image, steps, true).await?;
-                let layer = store_layer(backend.engine(), session, packed).await?;
+                let (layer, key_files) =
+                    build_and_store(backend, session, image, steps, &mut install).await?;
                 let snapshot = Snapshot { key, layer, key_files };
                 retry(|| client.store_snapshot(lease, &snapshot)).await?;
-                steps.end(StepStatus::Done).await;
-                if !has_script {
+                steps.end(install.status()).await;
+                if !has_script && !install.has_begun() {
                     steps.end(StepStatus::Skipped).await;
                 }
                 return boot_from(Some(layer)).await;
@@ -104,13 +107,13 @@ pub(super) async fn resume(
 ) -> Result<Machine> {
     if repeats_setup(backend, session) {
         // On a fresh checkout, because what the agent wrote must not run with setup's credentials.
-        build(backend, session, &checkpoint.image, steps, false).await?;
+        build(backend, session, &checkpoint.image, steps, false, &mut Install::default()).await?;
         steps.end(StepStatus::Done).await;
         return boot_for_agent(backend, session, checkpoint, agent_program).await;
     }
     let machine = boot_for_agent(backend, session, checkpoint, agent_program).await?;
     steps.end(cached_or_skipped(!session.plan.directories().is_empty())).await;
-    steps.end(cached_or_skipped(has_setup(session))).await;
+    steps.end(cached_or_skipped(has_setup(session) || machine.detected.has_installed())).await;
     Ok(machine)
 }
 
@@ -165,6 +168,26 @@ async fn boot_in_phase(
     boot::boot(backend, session, BootRequest { origin, phase, policy, audit, agent_program }).await
 }
 
+/// [`build`] for a first start. No failure of a detected install keeps the session from starting.
+async fn build_and_store(
+    backend: &Arc<SandboxBackend>,
+    session: &Session<'_>,
+    image: &ImageContent,
+    steps: &mut Steps<'_>,
+    install: &mut Install,
+) -> Result<(Layer, Digest)> {
+    loop {
+        let attempt = async {
+            let (packed, key_files) = build(backend, session, image, steps, true, install).await?;
+            Result::<_>::Ok((store_layer(backend.engine(), session, packed).await?, key_files))
+        };
+        match attempt.await {
+            Err(error) if install.gives_up(&error) => {}
+            outcome => return outcome,
+        }
+    }
+}
+
 /// Returns the snapshot and the digest of the cache key files.
 ///
 /// The last step that has work is left unfinished, because saving the snapshot counts as part of
@@ -175,16 +198,18 @@ async fn build(
     image: &ImageContent,
     steps: &mut Steps<'_>,
     is_first_start: bool,
+    install: &mut Install,
 ) -> Result<(PackedLayer, Digest)> {
     let origin = Checkpoint { image: image.clone(), snapshot: None, layers: Vec::new() };
     let booted = boot_in_phase(backend, session, origin, Phase::Setup, None).await?;
     let machine = &booted.machine;
     let git = GitHelper { session, machine };
     let key_files = checkout::clone(session, machine, steps).await?;
-    if has_setup(session) && !session.plan.directories().is_empty() {
+    if has_setup(session) && !session.plan.directories().is_empty() && !install.has_begun() {
         steps.end(StepStatus::Done).await;
     }
     machine.install_docker(session, steps).await?;
+    install.run(session, machine, steps, !has_setup(session)).await?;
     if let Some(script) = &session.plan.environment.setup_script {
         machine.start_docker(session).await?;
         git.record(Operation::BeforeScript).await?;
