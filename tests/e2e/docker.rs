@@ -1,6 +1,7 @@
 //! `--docker` in containers, with the real engine, buildx and Compose. `microvm.rs` has VMs.
 
 use std::net::TcpStream;
+use std::process::Stdio;
 
 use serde_json::{Value, json};
 
@@ -41,7 +42,8 @@ fn start_session(bed: &mut Bed) -> Turn {
     });
     bed.write("registry.yml", registry.to_string());
     let mut serve = bed.program_as(0, fixture("docker-registry"));
-    let registry = bed.daemon("registry", serve.args(["serve", "registry.yml"]));
+    serve.args(["serve", "registry.yml"]).stdout(Stdio::null()).stderr(Stdio::null());
+    let mut registry = serve.spawn().unwrap();
     eventually("the registry", || TcpStream::connect("127.0.0.1:5000").ok());
 
     let flags = "--docker --network custom --allow a.test,a.test:5000 --inspect all --env \
@@ -49,7 +51,7 @@ fn start_session(bed: &mut Bed) -> Turn {
     bed.environment(flags, &format!("{BASE_IMAGE}\n{APP_IMAGE}"));
     let session = bed.shell("-e e", LOOK_AT_APP);
     assert_eq!(session.ok(), APP);
-    drop(registry);
+    registry.kill().and_then(|()| registry.wait()).unwrap();
     session
 }
 
