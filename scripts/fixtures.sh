@@ -14,6 +14,7 @@ GITHUB_OPENAPI_VERSION=24.0.0
 GITHUB_GRAPHQL_VERSION=16.0.0
 GITHUB_WEBHOOKS_VERSION=7.6.1
 CLUSTER_PACKAGES=(kubernetes-server=1.34 kubernetes-node=1.34 kubernetes-client=1.34 kubernetes-helm etcd runc)
+DEVCONTAINER_CLI_VERSION=0.91.0
 JOSE_VERSION=6.3.1
 BUN=bun@1.5.0
 UV=uv==0.13.15
@@ -185,6 +186,12 @@ prepare_github_schemas() {
     take_from_npm "@octokit/openapi@$GITHUB_OPENAPI_VERSION" generated/api.github.com.json "$FIXTURES/github.json"
     take_from_npm "@octokit/graphql-schema@$GITHUB_GRAPHQL_VERSION" schema.graphql "$FIXTURES/github.graphql"
     take_from_npm "@octokit/webhooks-examples@$GITHUB_WEBHOOKS_VERSION" api.github.com/index.json "$FIXTURES/webhooks.json"
+}
+
+prepare_devcontainer_cli() {
+    [[ $(cat "$FIXTURES/devcontainer.version" 2>/dev/null) != "$DEVCONTAINER_CLI_VERSION" ]] || return 0
+    npm install --silent --ignore-scripts --no-audit --prefix "$FIXTURES/devcontainer" "@devcontainers/cli@$DEVCONTAINER_CLI_VERSION"
+    echo "$DEVCONTAINER_CLI_VERSION" >"$FIXTURES/devcontainer.version"
 }
 
 prepare_jose() {

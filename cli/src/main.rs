@@ -199,7 +199,7 @@ fn main() -> ExitCode {
         return status;
     }
     #[cfg(feature = "host")]
-    if let Some(status) = berth_sandbox::run_helper() {
+    if let Some(status) = berth_sandbox::run_helper().or_else(berth_devcontainer::run_helper) {
         return status;
     }
     completion::answer_shell();

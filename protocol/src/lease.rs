@@ -158,6 +158,10 @@ pub enum ImageGrant {
 pub struct SnapshotQuery {
     /// The image that the runner has mounted.
     pub image: ImageContent,
+    /// Asks for a dev container's image in place of the snapshot. This is the digest of what the
+    /// repository contributes to that image.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub devcontainer: Option<Digest>,
     /// A snapshot that the runner found to be out of date for the repositories' latest commits.
     pub outdated: Option<Digest>,
     /// Whether the server should delay its response while another session builds the snapshot.
@@ -182,6 +186,9 @@ pub struct Snapshot {
     /// The cache key.
     pub key: Digest,
     pub layer: Layer,
+    /// A dev container's image, which lies between the environment's image and `layer`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub image: Option<Layer>,
     /// The digest of the environment's cache key files when the snapshot was built.
     pub key_files: Digest,
 }

@@ -2,6 +2,7 @@
 
 mod checkouts;
 mod detection;
+mod devcontainer;
 mod docker;
 mod services;
 mod variables;
@@ -58,7 +59,8 @@ pub(crate) struct Machine {
     /// Where the agent finds its model. [`Self::add_identity`] sets it.
     pub(crate) model: Option<ModelEndpoint>,
     /// The user of the agent's and people's commands, if that is not the guest's.
-    pub(crate) user: Option<User>,
+    user: Option<User>,
+    devcontainer: Option<berth_devcontainer::Container>,
     /// What commands start with, until there is a launcher. That inherits them.
     variables: Variables,
     /// Set since the start. They win over the others, and over what a wrapper set.
@@ -161,6 +163,7 @@ impl Machine {
             model: None,
             detected: Detected::default(),
             user: None,
+            devcontainer: None,
             variables,
             overrides: Mutex::default(),
         }

@@ -4,7 +4,8 @@ mod user;
 
 use std::time::Duration;
 
-use berth_sandbox::{Output, Process};
+use berth_protocol::ErrorCode;
+use berth_sandbox::{Command, Output, Process};
 use encoding_rs::{Decoder, UTF_8};
 pub(crate) use user::{Exports, UserScript};
 
@@ -90,6 +91,15 @@ impl ScriptResult {
         }
     }
 
+    /// As [`Self::success`], for a command that reads a dev container and prints only its error.
+    pub(crate) fn or_invalid(self) -> Result<String> {
+        if self.status == 0 || self.exceeded_limits.is_some() {
+            return self.success();
+        }
+        let message = format!("the dev container cannot be used: {}", self.tail.trim());
+        Err(RunnerError::new(message).with_code(ErrorCode::DevcontainerInvalid))
+    }
+
     fn error(&self, what: &str) -> RunnerError {
         let summary = match (self.location.as_str(), self.tail.trim_end()) {
             ("", "") => format!("{} {what}", self.title),
@@ -141,6 +151,17 @@ impl Script<'_> {
         let result = self.wait(&mut running.process, machine, steps).await;
         running.has_ended = result.is_ok();
         result
+    }
+
+    /// As [`Self::run`], for a command in place of the script's text. If it is given up, it keeps
+    /// running.
+    pub(crate) async fn follow(
+        self,
+        command: Command,
+        machine: &Machine,
+        steps: &Steps<'_>,
+    ) -> Result<ScriptResult> {
+        self.wait(&mut machine.spawn(command), machine, steps).await
     }
 
     async fn wait(

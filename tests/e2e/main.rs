@@ -19,6 +19,7 @@ mod claude;
 mod conformance;
 mod console;
 mod credentials;
+mod devcontainers;
 mod dispatch;
 mod docker;
 #[cfg(feature = "ec2")]

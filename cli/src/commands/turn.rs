@@ -238,6 +238,11 @@ fn next_step(id: &SessionId, environment: &str, code: Option<ErrorCode>) -> Stri
     match code {
         Some(ErrorCode::SetupScriptFailed) => store_script("--setup-script"),
         Some(ErrorCode::StartScriptFailed) => store_script("--start-script"),
+        Some(
+            ErrorCode::DevcontainerInvalid
+            | ErrorCode::DevcontainerBuildFailed
+            | ErrorCode::DevcontainerCommandFailed,
+        ) => format!("Push a fix, or change the environment {environment}. Then run: {retry}"),
         Some(ErrorCode::CheckoutFailed) => format!(
             "If --repo, --ref or --base is wrong, start a new session.\n\
              Otherwise fix the cause, and run: {retry}"

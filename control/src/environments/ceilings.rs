@@ -137,6 +137,11 @@ pub(super) fn effective(spec: &EnvironmentSpec, ceilings: Ceilings) -> Option<Ef
         ("memory_bytes", max.memory_bytes < spec.memory_bytes, "the team allows less memory"),
         ("disk_bytes", max.disk_bytes != spec.disk_bytes, "the team limits the disk"),
         (
+            "devcontainer",
+            check_devcontainer(spec, &ceilings).is_err(),
+            "the team limits the images, so no session can start from a dev container",
+        ),
+        (
             "image",
             check_image(&spec.image, &ceilings).is_err(),
             "the team does not allow this image, so no session can start",
@@ -161,6 +166,14 @@ fn check_image(image: &str, ceilings: &Ceilings) -> Result<()> {
     let is_allowed =
         ceilings.images.is_empty() || ceilings.images.iter().any(|allowed| allowed == image);
     if is_allowed { Ok(()) } else { Err(exceeded(format_args!("the image {image}"))) }
+}
+
+/// A dev container can name any image.
+fn check_devcontainer(spec: &EnvironmentSpec, ceilings: &Ceilings) -> Result<()> {
+    match spec.devcontainer.is_some() && !ceilings.images.is_empty() {
+        true => Err(exceeded("a dev container, which can use any image")),
+        false => Ok(()),
+    }
 }
 
 /// Refuses a setting that exceeds a ceiling, unless it is unchanged from `before`.
@@ -196,6 +209,9 @@ pub(super) fn check(
     {
         return Err(exceeded(format_args!("the host {rule}")).at("allow"));
     }
+    if before.devcontainer.is_none() {
+        check_devcontainer(spec, ceilings).at("devcontainer")?;
+    }
     if spec.image != before.image {
         check_image(&spec.image, ceilings).at("image")?;
     }
@@ -229,6 +245,7 @@ impl Control {
             ));
         }
         *spec = clamp_to_ceilings(std::mem::take(spec), &ceilings);
+        check_devcontainer(spec, &ceilings)?;
         check_image(&spec.image, &ceilings)
     }
 }

@@ -36,8 +36,9 @@ impl Control {
         let is_fresh =
             self.store.snapshot_time(key).await?.is_some_and(|built| built > now - REFRESH_AGE);
         let environment = &session.plan.environment;
-        let follows_commits =
-            !environment.cache_key_files.is_empty() || environment.detects_setup();
+        let follows_commits = !environment.cache_key_files.is_empty()
+            || environment.detects_setup()
+            || session.plan.uses_devcontainer();
         if is_fresh && !follows_commits {
             return Ok(next_check);
         }
@@ -98,6 +99,34 @@ impl Control {
         let (environment, credentials) =
             tokio::try_join!(self.store.environment(id), self.store.credentials(id))?;
         Ok(plan::snapshot_keys(session, image, &environment, &credentials))
+    }
+
+    /// Returns the key of a dev container's image. `inputs` is the digest of what the repository
+    /// contributes to it.
+    ///
+    /// The ref is no part of the key, so an upload or a pull request that leaves those inputs alone
+    /// uses the cached image. What such a session builds is never stored under the key.
+    pub(crate) async fn devcontainer_key(
+        &self,
+        SessionRecord { id, owner, environment_id, plan, .. }: &SessionRecord,
+        image: &ImageContent,
+        inputs: Digest,
+    ) -> Result<Digest> {
+        let (environment, mut credentials) = tokio::try_join!(
+            self.store.environment(environment_id),
+            self.store.credentials(environment_id)
+        )?;
+        credentials.retain(|credential| credential.setup);
+        let spec = &environment.spec;
+        let others = plan.repositories.get(usize::from(plan.upload.is_none())..);
+        let parts = serde_json::json!([
+            ["devcontainer", inputs, image.layers, image.variables],
+            [environment.id, environment.generation, owner, plan.environment.pool],
+            // What the build could reach. A fork's code gets nothing that a credential fetched.
+            [spec.network, spec.allow, spec.uses_trusted_list(), credentials, others],
+            plan.foreign.map(|_| id),
+        ]);
+        Ok(Digest::of(parts.to_string()))
     }
 
     /// Returns the key of the session's snapshot.

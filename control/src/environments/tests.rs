@@ -64,6 +64,7 @@ async fn concurrent_starts_share_one_build(site: Site) {
     let snapshot = Snapshot {
         key,
         layer: Layer { digest: Digest::of("layer"), bytes: 1 },
+        image: Some(Layer { digest: Digest::of("a dev container's image"), bytes: 2 }),
         key_files: Digest::of(""),
     };
     let grant = async |lease, outdated, now| {
@@ -113,8 +114,12 @@ async fn the_least_recently_used_snapshots_go_first(site: Site) {
             .reference_blobs(Referrer::Session(&lease.session_id), &[digest], true)
             .await
             .unwrap();
-        let snapshot =
-            Snapshot { key: digest, layer: Layer { digest, bytes: 10 }, key_files: digest };
+        let snapshot = Snapshot {
+            key: digest,
+            layer: Layer { digest, bytes: 10 },
+            image: None,
+            key_files: digest,
+        };
         site.store
             .finish_snapshot(&site.runner, &lease, &snapshot, in_seconds(seconds))
             .await

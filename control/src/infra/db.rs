@@ -34,7 +34,7 @@ use super::signals::{Signals, Topic};
 /// A released migration is never edited: its checksum is in every database.
 ///
 /// A line that starts with `--sqlite:` or `--postgres:` runs only on that database.
-pub(crate) const MIGRATIONS: [(&str, &str); 18] = [
+pub(crate) const MIGRATIONS: [(&str, &str); 19] = [
     ("initial", include_str!("../../migrations/0001_initial.sql")),
     ("checkpoints", include_str!("../../migrations/0002_checkpoints.sql")),
     ("pools", include_str!("../../migrations/0003_pools.sql")),
@@ -53,6 +53,7 @@ pub(crate) const MIGRATIONS: [(&str, &str); 18] = [
     ("agents", include_str!("../../migrations/0016_agents.sql")),
     ("forges", include_str!("../../migrations/0017_forges.sql")),
     ("connectors", include_str!("../../migrations/0018_connectors.sql")),
+    ("dev containers", include_str!("../../migrations/0019_devcontainers.sql")),
 ];
 
 pub(crate) type Transaction = sqlx::Transaction<'static, Any>;

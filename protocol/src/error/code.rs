@@ -335,6 +335,12 @@ error_codes! {
     SnapshotFailed = "snapshot_failed",
     /// Docker could not be installed, or did not start.
     DockerFailed = "docker_failed",
+    /// The repository's `devcontainer.json` is missing, or cannot be used.
+    DevcontainerInvalid = "devcontainer_invalid",
+    /// The dev container's image could not be pulled or built.
+    DevcontainerBuildFailed = "devcontainer_build_failed",
+    /// A lifecycle command of the dev container, or the start of its services, failed or timed out.
+    DevcontainerCommandFailed = "devcontainer_command_failed",
     /// The environment's start script failed or timed out.
     StartScriptFailed = "start_script_failed",
     /// The session's last checkpoint could not be restored.

@@ -111,6 +111,12 @@ impl Plan {
         uploaded.chain(self.repositories.iter().map(Repository::directory)).collect()
     }
 
+    /// Whether the session starts from the dev container of its first checkout.
+    pub fn uses_devcontainer(&self) -> bool {
+        self.environment.devcontainer.is_some()
+            && self.directories().len() > self.added_repositories
+    }
+
     /// Whether the code is an upload or the head of a pull request. A snapshot that is built from
     /// such code is never used for another session.
     pub fn is_unvetted(&self) -> bool {

@@ -30,6 +30,7 @@ pub(super) fn instructions(session: &Session<'_>, machine: &Machine) -> Vec<Stri
     if session.plan.environment.docker {
         paragraphs.push("Docker is installed and running here. Do not start dockerd.".into());
     }
+    paragraphs.extend(machine.describe_devcontainer());
     // Without the proxy, the runner's operator decides what the agent can reach.
     if matches!(machine.settings.model_route, ModelRoute::Proxy) {
         let plan = machine.current_plan(session);

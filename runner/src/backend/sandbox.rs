@@ -6,6 +6,7 @@ mod agent;
 mod boot;
 mod cache;
 mod crashes;
+mod devcontainer;
 mod git;
 mod image;
 mod instance;

@@ -178,7 +178,9 @@ pub(crate) async fn has_start_scripts(session: &Session<'_>, machine: &Machine) 
             return true;
         }
     }
-    session.plan.environment.start_script.is_some() || machine.settings.has_wrapper
+    session.plan.environment.start_script.is_some()
+        || machine.settings.has_wrapper
+        || machine.has_devcontainer_commands()
 }
 
 /// Runs `checkout.sh` for one repository.

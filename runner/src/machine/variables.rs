@@ -168,10 +168,10 @@ impl Machine {
     }
 
     /// The variables of a shell that has read `/etc/profile`, `~/.bashrc` and the like.
-    async fn source_startup_files(&self) -> Result<Variables> {
+    pub(super) async fn source_startup_files(&self) -> Result<Variables> {
         let path = format!("{}/startup-variables", self.paths.scratch);
         let argv = ["bash", "--noprofile", "--norc", "-i", "-c", STARTUP_FILES, "bash", &path];
-        let mut process = self.spawn(self.command(argv));
+        let mut process = self.spawn(self.user_command(argv));
         let wait = async {
             while !matches!(process.next().await?, Output::Exited(_)) {}
             Result::<_>::Ok(())
@@ -191,7 +191,7 @@ impl Machine {
 
 /// Repeats on `current` what changed from `before` to `after`. A variable that was unset stays as
 /// it is.
-fn apply_changes(Exports { before, after }: &Exports, current: &mut Variables) {
+pub(super) fn apply_changes(Exports { before, after }: &Exports, current: &mut Variables) {
     for (name, value) in after {
         let is_excluded = SHELL_VARIABLES.split_whitespace().any(|excluded| excluded == name)
             || RESERVED_PREFIXES.iter().any(|prefix| name.starts_with(prefix));

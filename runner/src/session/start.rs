@@ -208,6 +208,7 @@ impl Start<'_> {
             let git = GitHelper { session, machine };
             self.warn_if_resuming(git.record(Operation::BeforeScript).await).await?;
         }
+        self.warn_if_resuming(machine.start_devcontainer(session, steps).await).await?;
         if !machine.instance.uses_launcher() {
             self.run_start_script(machine, steps).await?;
         }

@@ -24,6 +24,8 @@ pub(crate) const REFRESH_AGE: SignedDuration = SignedDuration::from_hours(6 * 24
 struct SnapshotRow {
     digest: Parsed<Digest>,
     bytes: Count,
+    image_digest: Option<Parsed<Digest>>,
+    image_bytes: Count,
     key_files: Parsed<Digest>,
     created_at: Millis,
 }
@@ -56,19 +58,13 @@ impl Store {
             Some((snapshot, _)) => {
                 log.end_build(&key.to_string()).await?;
                 log.track_prebuild(runner, now).await?;
-                add_reference(
-                    &mut log.transaction,
-                    Referrer::Session(&lease.session_id),
-                    snapshot.layer.digest,
-                    true,
-                )
-                .await?;
-                let query = sqlx::query("UPDATE snapshots SET used_at = $2 WHERE digest = $1");
-                query
-                    .bind(snapshot.layer.digest.to_string())
-                    .bind(now.as_millisecond())
-                    .execute(&mut *log.transaction)
-                    .await?;
+                for Layer { digest, .. } in [snapshot.layer].into_iter().chain(snapshot.image) {
+                    let session = Referrer::Session(&lease.session_id);
+                    add_reference(&mut log.transaction, session, digest, true).await?;
+                    let query = sqlx::query("UPDATE snapshots SET used_at = $2 WHERE digest = $1");
+                    let query = query.bind(digest.to_string()).bind(now.as_millisecond());
+                    query.execute(&mut *log.transaction).await?;
+                }
                 SnapshotGrant::Ready { snapshot }
             }
             None if claimed => SnapshotGrant::Build { key },
@@ -91,9 +87,10 @@ impl Store {
             log.track_prebuild(runner, now).await?;
             sqlx::query(
                 "INSERT INTO snapshots (cache_key, digest, owner_id, environment_id, bytes,
-                 key_files, created_at, used_at)
-                 VALUES ($1, $2, $3, $4, $5, $6, $7, $7)
-                 ON CONFLICT (cache_key, digest) DO UPDATE SET key_files = $6, created_at = $7",
+                 key_files, created_at, used_at, image_digest, image_bytes)
+                 VALUES ($1, $2, $3, $4, $5, $6, $7, $7, $8, $9)
+                 ON CONFLICT (cache_key, digest) DO UPDATE SET key_files = $6, created_at = $7,
+                 image_digest = $8, image_bytes = $9",
             )
             .bind(snapshot.key.to_string())
             .bind(snapshot.layer.digest.to_string())
@@ -102,6 +99,8 @@ impl Store {
             .bind(sql_int(snapshot.layer.bytes))
             .bind(snapshot.key_files.to_string())
             .bind(now.as_millisecond())
+            .bind(snapshot.image.map(|image| image.digest.to_string()))
+            .bind(sql_int(snapshot.image.map_or(0, |image| image.bytes)))
             .execute(&mut *log.transaction)
             .await?;
         }
@@ -122,8 +121,9 @@ impl Store {
     ) -> Result<()> {
         let query = sqlx::query(
             "INSERT INTO snapshots (cache_key, digest, owner_id, environment_id, bytes, key_files,
-             created_at, used_at)
-             SELECT $2, digest, $3, environment_id, bytes, key_files, created_at, used_at
+             created_at, used_at, image_digest, image_bytes)
+             SELECT $2, digest, $3, environment_id, bytes, key_files, created_at, used_at,
+             image_digest, image_bytes
              FROM snapshots
              WHERE cache_key = $1 ORDER BY created_at DESC LIMIT 1
              ON CONFLICT (cache_key, digest) DO UPDATE SET created_at = excluded.created_at",
@@ -202,6 +202,7 @@ async fn newest(
     let row = query.bind(key.to_string()).fetch_optional(connection).await?;
     Ok(row.map(|row| {
         let layer = Layer { digest: row.digest.0, bytes: row.bytes.0 };
-        (Snapshot { key, layer, key_files: row.key_files.0 }, row.created_at.0)
+        let image = row.image_digest.map(|it| Layer { digest: it.0, bytes: row.image_bytes.0 });
+        (Snapshot { key, layer, image, key_files: row.key_files.0 }, row.created_at.0)
     }))
 }

@@ -27,6 +27,7 @@ macro_rules! unused {
     () => {
         "NOT EXISTS (SELECT 1 FROM blob_uses WHERE blob_uses.digest = blobs.digest)
          AND NOT EXISTS (SELECT 1 FROM snapshots WHERE snapshots.digest = blobs.digest)
+         AND NOT EXISTS (SELECT 1 FROM snapshots WHERE snapshots.image_digest = blobs.digest)
          AND NOT EXISTS (SELECT 1 FROM agent_installs WHERE agent_installs.digest = blobs.digest)
          AND NOT EXISTS (SELECT 1 FROM profiles WHERE profiles.digest = blobs.digest)
          AND NOT EXISTS (SELECT 1 FROM images WHERE content LIKE '%' || blobs.digest || '%')"

@@ -311,7 +311,10 @@ async fn request_snapshot(
     require_sandbox(&runner)?;
     let (lease, store) = (&lease(session, epoch), &control.store);
     let session = store.leased_session(&runner, lease).await?;
-    let key = control.snapshot_key(&session, &query.image).await?;
+    let key = match query.devcontainer {
+        Some(inputs) => control.devcontainer_key(&session, &query.image, inputs).await?,
+        None => control.snapshot_key(&session, &query.image).await?,
+    };
     let fetch = || async {
         let grant =
             store.grant_snapshot(&runner, lease, key, query.outdated, Timestamp::now()).await?;
@@ -332,7 +335,8 @@ async fn store_snapshot(
     Path((session, epoch)): Path<(SessionId, u64)>,
     Json(snapshot): Json<Snapshot>,
 ) -> Result<StatusCode> {
-    require_readable(&control, &session, &[snapshot.layer]).await?;
+    let layers: Vec<_> = [snapshot.layer].into_iter().chain(snapshot.image).collect();
+    require_readable(&control, &session, &layers).await?;
     control
         .store
         .finish_snapshot(&runner, &lease(session, epoch), &snapshot, Timestamp::now())

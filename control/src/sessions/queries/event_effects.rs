@@ -138,7 +138,10 @@ fn fault_of_loss(steps: &[Step], code: ErrorCode) -> Fault {
     let failed_step = steps.last().filter(|step| step.status == StepStatus::Failed);
     match (code, failed_step.map(|step| step.name)) {
         (
-            ErrorCode::CheckoutFailed | ErrorCode::SetupScriptFailed | ErrorCode::StartScriptFailed,
+            ErrorCode::CheckoutFailed
+            | ErrorCode::SetupScriptFailed
+            | ErrorCode::StartScriptFailed
+            | ErrorCode::DevcontainerCommandFailed,
             _,
         ) => Fault::Setup,
         // These steps can also fail with another code, such as `out_of_memory`.

@@ -101,6 +101,7 @@ pub(super) async fn boot(
         backend: backend.clone(),
     });
     let mut machine = Machine::new(session, instance.clone(), origin, paths, settings, variables);
+    machine.load_devcontainer(session).await;
     if machine.origin.snapshot.is_some() {
         machine.load_detected(session).await;
         let from_setup = machine.load_setup_variables(session).await;
@@ -150,7 +151,7 @@ async fn start_sandbox(
 }
 
 /// The option goes first, so that one from the image, the environment or setup wins.
-fn add_java_trust_store(variables: &mut Variables) {
+pub(super) fn add_java_trust_store(variables: &mut Variables) {
     let option = format!("-Djavax.net.ssl.trustStore={JAVA_TRUST_STORE}");
     let options = variables.entry("JAVA_TOOL_OPTIONS".into()).or_default();
     if !options.contains(&option) {
@@ -158,7 +159,7 @@ fn add_java_trust_store(variables: &mut Variables) {
     }
 }
 
-fn base_variables() -> Variables {
+pub(super) fn base_variables() -> Variables {
     let plain = [
         (
             "PATH",

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use berth_devcontainer::Inputs;
 use berth_protocol::event::Event;
 use berth_protocol::image::{ImageContent, Layer};
 use berth_protocol::lease::{Checkpoint, Snapshot, SnapshotGrant, SnapshotQuery};
@@ -16,6 +17,7 @@ use berth_work::Operation;
 use super::SandboxBackend;
 use super::boot::{self, BootRequest, Booted};
 use super::cache::store_layer;
+use super::devcontainer;
 use crate::agent_program::AgentProgram;
 use crate::error::{Result, RunnerError};
 use crate::git::{GitHelper, checkout};
@@ -38,24 +40,27 @@ pub(super) async fn start(
     let (client, lease, plan) = (session.client(), session.lease(), session.plan);
     let has_repositories = !plan.directories().is_empty();
     let has_script = has_setup(session);
-    let boot_from = |snapshot| {
-        let origin = Checkpoint { image: image.clone(), snapshot, layers: Vec::new() };
+    let boot_from = |dev_layer, snapshot| {
+        let image = devcontainer::stack(image, dev_layer);
+        let origin = Checkpoint { image, snapshot, layers: Vec::new() };
         boot_for_agent(backend, session, origin, agent_program.clone())
     };
     if !has_repositories {
         steps.end(StepStatus::Skipped).await;
         if !has_script {
             steps.end(StepStatus::Skipped).await;
-            return boot_from(None).await;
+            return boot_from(None, None).await;
         }
     }
     let mut install = Install::default();
     if repeats_setup(backend, session) {
-        let (layer, _) = build_and_store(backend, session, image, steps, &mut install).await?;
+        let (layer, _) =
+            build_and_store(backend, session, image, None, steps, &mut install).await?;
         steps.end(StepStatus::Done).await;
-        return boot_from(Some(layer)).await;
+        return boot_from(None, Some(layer)).await;
     }
-    let mut query = SnapshotQuery { image: image.clone(), outdated: None, wait: false };
+    let mut query =
+        SnapshotQuery { image: image.clone(), devcontainer: None, outdated: None, wait: false };
     // A pod's image has no layers here, so its name goes into the snapshot's key instead.
     let pod_image = backend.engine().pod_variables().and_then(|all| all.get(IMAGE_VARIABLE));
     query.image.variables.extend(pod_image.map(|name| (IMAGE_VARIABLE.into(), name.clone())));
@@ -66,10 +71,11 @@ pub(super) async fn start(
                 query.wait = true;
             }
             SnapshotGrant::Ready { snapshot } => {
-                let machine = boot_from(Some(snapshot.layer)).await?;
+                let machine = boot_from(snapshot.image, Some(snapshot.layer)).await?;
                 // A session that has waited for a build shares its failure too.
                 if (!query.wait && install.retries(&machine))
                     || checkout::update(session, &machine, steps).await? != Some(snapshot.key_files)
+                    || !machine.is_devcontainer_current(session, steps).await?
                 {
                     machine.stop(Duration::ZERO, 0).await;
                     backend.warm.forget(snapshot.layer.digest);
@@ -83,15 +89,19 @@ pub(super) async fn start(
                 return Ok(machine);
             }
             SnapshotGrant::Build { key } => {
+                let dev = devcontainer::fetch_or_build(backend, session, image, steps).await?;
+                let (dev_layer, inputs) = dev.map(|dev| (dev.layer, dev.inputs)).unzip();
+                let image = &devcontainer::stack(image, dev_layer);
                 let (layer, key_files) =
-                    build_and_store(backend, session, image, steps, &mut install).await?;
-                let snapshot = Snapshot { key, layer, key_files };
+                    build_and_store(backend, session, image, inputs.as_ref(), steps, &mut install)
+                        .await?;
+                let snapshot = Snapshot { key, layer, image: dev_layer, key_files };
                 retry(|| client.store_snapshot(lease, &snapshot)).await?;
                 steps.end(install.status()).await;
                 if !has_script && !install.has_begun() {
                     steps.end(StepStatus::Skipped).await;
                 }
-                return boot_from(Some(layer)).await;
+                return boot_from(dev_layer, Some(layer)).await;
             }
         }
     }
@@ -107,7 +117,8 @@ pub(super) async fn resume(
 ) -> Result<Machine> {
     if repeats_setup(backend, session) {
         // On a fresh checkout, because what the agent wrote must not run with setup's credentials.
-        build(backend, session, &checkpoint.image, steps, false, &mut Install::default()).await?;
+        build(backend, session, &checkpoint.image, None, steps, false, &mut Install::default())
+            .await?;
         steps.end(StepStatus::Done).await;
         return boot_for_agent(backend, session, checkpoint, agent_program).await;
     }
@@ -135,7 +146,9 @@ pub(super) async fn resume_failed_setup(
 
 /// Whether the setup step has work to do.
 fn has_setup(session: &Session<'_>) -> bool {
-    session.plan.environment.setup_script.is_some() || session.plan.environment.docker
+    session.plan.environment.setup_script.is_some()
+        || session.plan.environment.docker
+        || session.plan.uses_devcontainer()
 }
 
 fn cached_or_skipped(has_work: bool) -> StepStatus {
@@ -157,7 +170,7 @@ async fn boot_for_agent(
     Ok(boot_in_phase(backend, session, origin, Phase::Agent, agent_program).await?.machine)
 }
 
-async fn boot_in_phase(
+pub(super) async fn boot_in_phase(
     backend: &Arc<SandboxBackend>,
     session: &Session<'_>,
     origin: Checkpoint,
@@ -173,12 +186,14 @@ async fn build_and_store(
     backend: &Arc<SandboxBackend>,
     session: &Session<'_>,
     image: &ImageContent,
+    devcontainer: Option<&Inputs>,
     steps: &mut Steps<'_>,
     install: &mut Install,
 ) -> Result<(Layer, Digest)> {
     loop {
         let attempt = async {
-            let (packed, key_files) = build(backend, session, image, steps, true, install).await?;
+            let (packed, key_files) =
+                build(backend, session, image, devcontainer, steps, true, install).await?;
             Result::<_>::Ok((store_layer(backend.engine(), session, packed).await?, key_files))
         };
         match attempt.await {
@@ -196,22 +211,36 @@ async fn build(
     backend: &Arc<SandboxBackend>,
     session: &Session<'_>,
     image: &ImageContent,
+    devcontainer: Option<&Inputs>,
     steps: &mut Steps<'_>,
     is_first_start: bool,
     install: &mut Install,
 ) -> Result<(PackedLayer, Digest)> {
     let origin = Checkpoint { image: image.clone(), snapshot: None, layers: Vec::new() };
-    let booted = boot_in_phase(backend, session, origin, Phase::Setup, None).await?;
-    let machine = &booted.machine;
-    let git = GitHelper { session, machine };
-    let key_files = checkout::clone(session, machine, steps).await?;
-    if has_setup(session) && !session.plan.directories().is_empty() && !install.has_begun() {
+    let mut booted = boot_in_phase(backend, session, origin, Phase::Setup, None).await?;
+    let key_files = checkout::clone(session, &booted.machine, steps).await?;
+    let has_setup_begun = install.has_begun() || devcontainer.is_some();
+    if has_setup(session) && !session.plan.directories().is_empty() && !has_setup_begun {
         steps.end(StepStatus::Done).await;
     }
-    machine.install_docker(session, steps).await?;
+    booted.machine.install_docker(session, steps).await?;
+    if let Some(inputs) = devcontainer
+        && let Err(mut error) =
+            devcontainer::set_up(&mut booted.machine, inputs.clone(), session, steps).await
+    {
+        let code = error.code();
+        if code == ErrorCode::DevcontainerCommandFailed && !session.plan.prebuild {
+            error = keep_failed_setup(session, booted, error).await.with_code(code);
+        }
+        return Err(error);
+    }
+    let machine = &booted.machine;
+    let git = GitHelper { session, machine };
     install.run(session, machine, steps, !has_setup(session)).await?;
     if let Some(script) = &session.plan.environment.setup_script {
-        machine.start_docker(session).await?;
+        if devcontainer.is_none() {
+            machine.start_docker(session).await?;
+        }
         git.record(Operation::BeforeScript).await?;
         if let Err(mut error) = machine.run_setup_script(script, session, steps).await {
             // Nobody waits for a prebuild, and a later start has a checkpoint of its own.
