@@ -178,7 +178,6 @@ pub(crate) fn for_fork(id: &SessionId, parent: &SessionRecord) -> Plan {
         branch: branch(id, &parent.title),
         conversation,
         pull_request: None,
-        forges: Default::default(),
         opens_pull_request: false,
         pull_request_options: PullRequestOptions {
             base: parent.plan.pull_request_options.base.clone(),
@@ -279,6 +278,7 @@ fn base_plan(user: &User, environment: EnvironmentSpec) -> Plan {
         routine: None,
         budget: Default::default(),
         foreign: None,
+        forges: Default::default(),
     }
 }
 

@@ -30,7 +30,7 @@ pub(super) fn routes() -> Routes {
 
 impl Control {
     /// Verifies a webhook's request, and queues its events. `owner` is `None` for the GitHub App.
-    async fn receive(
+    async fn receive_webhook(
         &self,
         forge: Forge,
         site: &Site,
@@ -111,7 +111,7 @@ async fn take_delivery(
     let site = Site::parse(&host).map_err(|_| Delivery::bad_signature())?;
     let owner = (holder != "app").then(|| holder.parse::<UserId>()).transpose();
     let owner = owner.map_err(|_| Delivery::bad_signature())?;
-    control.receive(Forge::GitHub, &site, owner.as_ref(), &headers, body).await
+    control.receive_webhook(Forge::GitHub, &site, owner.as_ref(), &headers, body).await
 }
 
 /// Receives a webhook from a git host that the user `holder` has connected.
@@ -134,7 +134,7 @@ async fn take_git_delivery(
     let site = Site::parse(&host).map_err(|_| Delivery::bad_signature())?;
     let owner = holder.parse::<UserId>().map_err(|_| Delivery::bad_signature())?;
     let forge = control.forge_at(&owner, &site).await?;
-    control.receive(forge, &site, Some(&owner), &headers, body).await
+    control.receive_webhook(forge, &site, Some(&owner), &headers, body).await
 }
 
 /// Creates the secret for the caller's own webhooks on a GitHub host, and shows it once. Any
