@@ -19,7 +19,7 @@ use crate::{Cli, Context};
 const VARIABLE: &str = "BERTH_COMPLETE";
 
 /// The shell is stuck for as long as berth takes.
-const TIMEOUT: Duration = Duration::from_secs(3);
+const TIMEOUT: Duration = Duration::from_secs(5);
 
 /// When zsh loads the script from its `fpath`, the script is also the first call.
 const ZSH_FIRST_CALL: &str =

@@ -14,6 +14,7 @@ pub(crate) mod github;
 mod gitlab;
 mod model;
 mod queries;
+mod routes;
 mod webhook;
 
 use std::sync::Arc;
@@ -35,6 +36,7 @@ pub(crate) use self::event::Event;
 pub(crate) use self::model::{
     Check, Checks, Comment, FeedEntry, FeedPage, PullRequest, PullRequestState,
 };
+pub(crate) use self::routes::router;
 pub(crate) use self::webhook::{Delivery, Subject};
 use crate::Control;
 use crate::infra::error::{ControlError, Result};

@@ -22,6 +22,7 @@ pub(crate) fn api() -> (axum::Router<Arc<Control>>, OpenApi) {
         .merge(crate::agents::router())
         .merge(crate::profiles::router())
         .merge(crate::automation::router())
+        .merge(crate::forge::router())
         .merge(crate::forge::github::routes())
         .merge(crate::connectors::router())
         .merge(crate::identity::router())

@@ -36,7 +36,7 @@ pub struct Origin {
     pub pull_request: Option<crate::session::PullRequestOptions>,
     /// For the source `add_repository`, what to clone.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub repository: Option<crate::session::NewRepository>,
+    pub repository: Option<Box<crate::session::NewRepository>>,
 }
 
 impl Origin {
@@ -47,7 +47,7 @@ impl Origin {
 
     /// The origin of the turn that clones this repository.
     pub fn add_repository(request: crate::session::NewRepository) -> Self {
-        Self { repository: Some(request), ..Self::new(Source::AddRepository, None) }
+        Self { repository: Some(Box::new(request)), ..Self::new(Source::AddRepository, None) }
     }
 }
 

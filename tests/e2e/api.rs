@@ -56,7 +56,7 @@ const MEMBERS_OWN: &str = "GET /v1/me, GET /v1/agents, GET /v1/connections, GET 
      GET /v1/sessions, GET /v1/routines, GET /v1/storage, GET /v1/team, GET /v1/tokens, GET \
      /v1/usage, GET /v1/webhooks, GET /v1/uploads/limit, PUT /v1/declarations, POST \
      /v1/declarations/preview, GET /v1/code/runners/self-hosted/pools, POST /v1/sign-in/links, \
-     GET /v1/model-prices, GET /v1/overview, POST /v1/overview/seen, \
+     GET /v1/model-prices, GET /v1/repositories, GET /v1/overview, POST /v1/overview/seen, \
      POST /v1/sign-in/browser, POST /v1/connections/github/{host}/webhook";
 
 #[test]

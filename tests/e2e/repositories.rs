@@ -18,6 +18,18 @@ fn an_added_repository_gets_the_token_and_the_push_rules_and_disturbs_nothing() 
         let id = &session.session_id;
         assert_ne!(session.exit_code, Some(0), "{session:?}");
 
+        let complete = |line: &str| {
+            let script = format!(
+                "eval \"$(berth completions bash)\"; COMP_WORDS=({line}); \
+                 COMP_CWORD=$((${{#COMP_WORDS[@]}} - 1)); \
+                 _clap_complete_berth berth \"${{COMP_WORDS[-1]}}\"; echo -n \"${{COMPREPLY[*]}}\""
+            );
+            bed.sh(&script).ok()
+        };
+        assert_eq!(complete("berth session add-repo sess"), *id);
+        assert_eq!(complete("berth session add-repo last acme/pri"), "acme/private");
+        assert_eq!(complete("berth run --repo acme/private --ref m"), "main");
+
         let add = |flags: &str| bed.berth(&format!("session add-repo {id} acme/private {flags}"));
         add("--ref nothing").fails_with("no branch, tag or commit named nothing");
         let after_failure = bed.send(&session, &format!("ls ..; ! {reach} 2> /dev/null"));

@@ -136,7 +136,7 @@ impl<'a> Tasks<'a> {
     async fn prepare(&self, message: UserMessage) -> TaskOutput {
         let UserMessage { turn, text, origin, stdin, attachments } = message;
         if let Some(request) = origin.as_ref().and_then(|origin| origin.repository.clone()) {
-            return TaskOutput::Done(Input::Delivered(self.add_repository(turn, request).await));
+            return TaskOutput::Done(Input::Delivered(self.add_repository(turn, *request).await));
         }
         let source = origin.as_ref().map(|origin| origin.source);
         let purpose = self.delivery.start_turn(source);
