@@ -1,18 +1,19 @@
 //! `--devcontainer`, with a real registry and the reference implementation, `@devcontainers/cli`.
 
 use std::net::TcpStream;
+use std::process::{Child, Stdio};
 
 use serde_json::{Value, json};
 
 use crate::bed::{
-    Bed, Daemon, Output, Remote, Turn, eventually, fixture, sealed, source, with_berth,
+    Bed, Output, Remote, Turn, eventually, fixture, sealed, source, with_berth,
 };
 
 const FILE: &str = ".devcontainer/devcontainer.json";
 const RUN: &str = "-e e --repo git.test/acme/app";
 
 /// Serves a.test:5000, and runs a script that fills it.
-fn start_registry(bed: &Bed, fill: &str) -> Daemon {
+fn start_registry(bed: &Bed, fill: &str) -> Child {
     let config = json!({
         "version": "0.1",
         "storage": {"filesystem": {"rootdirectory": bed.scratch.join("registry")}},
@@ -20,7 +21,8 @@ fn start_registry(bed: &Bed, fill: &str) -> Daemon {
     });
     bed.write("registry.yml", config.to_string());
     let mut serve = bed.program(fixture("docker-registry"));
-    let registry = bed.daemon("registry", serve.args(["serve", "registry.yml"]));
+    serve.args(["serve", "registry.yml"]).stdout(Stdio::null()).stderr(Stdio::null());
+    let registry = serve.spawn().unwrap();
     eventually("the registry", || TcpStream::connect("127.0.0.1:5000").ok());
     bed.sh(&format!("source {}; {fill}", source("tests/e2e/devcontainers/registry.sh").display()))
         .ok();
@@ -66,7 +68,7 @@ fn a_session_gets_what_the_reference_reads_from_the_same_files() {
         let remote = Remote::new(bed, "git.test/acme/app", "main");
         let project = source("tests/e2e/devcontainers/project");
         bed.sh(&format!("cp -rT {} git/git.test/acme/app", project.display())).ok();
-        let _registry = start_registry(bed, FILL);
+        let mut registry = start_registry(bed, FILL);
         reference(
             bed,
             "features publish --registry a.test:5000 --namespace acme/features features",
@@ -149,6 +151,7 @@ fn a_session_gets_what_the_reference_reads_from_the_same_files() {
         remote.commit(&[("README", "")]);
         let later = bed.shell(RUN, "grep -c @update /tmp/marks");
         assert_eq!((later.step("setup"), later.ok()), ("cached", "2"));
+        registry.kill().and_then(|()| registry.wait()).unwrap();
     });
 }
 
@@ -253,7 +256,7 @@ fn the_other_services_of_a_compose_file_run_beside_the_session() {
             push_image busybox small.json small.tar.zst",
             fixture("docker.tar").display()
         );
-        let _registry = start_registry(bed, &fill);
+        let mut registry = start_registry(bed, &fill);
         bed.berth("image import default docker.tar.zst").ok();
         let config = json!({
             "dockerComposeFile": "compose.yml",
@@ -273,5 +276,6 @@ fn the_other_services_of_a_compose_file_run_beside_the_session() {
         let session = bed.shell(RUN, look);
         assert_eq!(session.ok(), format!("app $1{}", "\npage".repeat(5)));
         assert!(notices(bed, &session).contains("volumes (/var/run:/host)"));
+        registry.kill().and_then(|()| registry.wait()).unwrap();
     });
 }
