@@ -25,6 +25,8 @@ await field("Agent").selectOption("shell");
 await page.go("Network");
 await page.enter("Allowed hosts", "a.test\nhttps://wrong");
 await page.go("Setup");
+await field("Dev container").check();
+await page.enter("Path of devcontainer.json", "./api/");
 await inspect(page, "environment-setup");
 // The error brings its tab into view.
 await page.press("Save");
@@ -49,6 +51,7 @@ await save();
 const web = run("env show web");
 assert.deepEqual(web.variables, run("env create twin --env-file web.env").variables);
 assert.deepEqual([web.setup_script, web.memory_bytes], ["echo ready # c", 1.5e9]);
+assert.equal(web.devcontainer, "api");
 // What is shown reads back as the same values, even those that no file can express.
 const awkward = { Q: `'a'\n"b"\n`, R: "a\rb", S: " x #y ", T: `it's "so"` };
 berth("env", "update", "web", ...Object.entries(awkward).flatMap((it) => ["--env", it.join("=")]));

@@ -23,7 +23,14 @@ pub(crate) fn configure(definition: &Definition, request: &Request, inputs: Inpu
     let (entries, variables) = merge(definition, &image, &remote_user)?;
 
     let mut refused = refused(definition, &entries);
-    refused.extend(workspace::prepare(definition, &entries, &request.checkouts, &remote_user)?);
+    let layout = workspace::prepare(definition, &entries, &request.checkouts, &remote_user)?;
+    refused.extend(layout.refused);
+    let then_relink = |mut steps: Vec<Vec<Task>>| {
+        if !steps.is_empty() {
+            steps.extend(layout.relinks.iter().map(|task| vec![task.clone()]));
+        }
+        steps
+    };
     let ports = ports(definition, &entries);
     let has_services = match &definition.compose {
         Some(compose) => compose.write_services(&definition.config, &ports)?,
@@ -41,14 +48,19 @@ pub(crate) fn configure(definition: &Definition, request: &Request, inputs: Inpu
         probes_shell: metadata::last(&entries, |it| &it.user_env_probe) != Some("none"),
         has_services,
         entrypoint: entrypoint(definition, &entries, &image),
-        on_create: metadata::steps(&entries, "onCreateCommand", |it| &it.on_create_command),
-        update_content: metadata::steps(&entries, "updateContentCommand", |it| {
+        on_create: then_relink(metadata::steps(&entries, "onCreateCommand", |it| {
+            &it.on_create_command
+        })),
+        update_content: then_relink(metadata::steps(&entries, "updateContentCommand", |it| {
             &it.update_content_command
-        }),
-        post_create: metadata::steps(&entries, "postCreateCommand", |it| &it.post_create_command),
+        })),
+        post_create: then_relink(metadata::steps(&entries, "postCreateCommand", |it| {
+            &it.post_create_command
+        })),
         post_start: metadata::steps(&entries, "postStartCommand", |it| &it.post_start_command),
         post_attach: metadata::steps(&entries, "postAttachCommand", |it| &it.post_attach_command),
         waits_for_post_start: matches!(wait_for, Some("postStartCommand" | "postAttachCommand")),
+        lacks_privileges: asks_for_privileges(definition, &entries),
         ports: ports.iter().map(|(_, port)| *port).collect(),
         notices: notices(&refused, &image, request.has_docker),
     };
@@ -153,6 +165,14 @@ pub(crate) fn refused(definition: &Definition, entries: &[Metadata]) -> Vec<Stri
     names.extend(definition.compose.iter().flat_map(|compose| compose.refused()));
     names.extend(definition.host_references());
     names
+}
+
+fn asks_for_privileges(definition: &Definition, entries: &[Metadata]) -> bool {
+    let is_flag = |arg: &String| arg.starts_with("--privileged") || arg.starts_with("--cap-add");
+    let mut services = definition.compose.iter().map(|compose| &compose.service);
+    entries.last().is_some_and(|own| own.privileged || !own.cap_add.is_empty())
+        || definition.config.run_args.iter().any(is_flag)
+        || services.any(|service| service["privileged"] == true || service["cap_add"].is_array())
 }
 
 fn notices(refused: &[String], image: &Settings, has_docker: bool) -> Vec<String> {

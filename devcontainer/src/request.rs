@@ -126,6 +126,8 @@ pub struct Container {
     pub post_attach: Vec<Vec<Task>>,
     /// Whether `waitFor` says that `postStartCommand` ends.
     pub waits_for_post_start: bool,
+    /// Whether the repository asks for privileges, which its commands may fail without.
+    pub lacks_privileges: bool,
     /// The ports to offer previews of.
     pub ports: Vec<u16>,
     /// What each session's user is told.

@@ -12,9 +12,9 @@ use serde_json::Value;
 
 use crate::config::text;
 use crate::definition::{Definition, default_mount};
-use crate::files;
 use crate::metadata::Metadata;
 use crate::users::Account;
+use crate::{Task, files};
 
 /// berth's own files for the agent are here, whoever its user is.
 const AGENT_DIR: &str = "/root/.claude";
@@ -60,14 +60,25 @@ impl Mount {
     }
 }
 
-/// Makes the links and folders, and gives the checkouts to `user`. Returns the names of the mounts
-/// that it refused.
+const RELINK: &str = r#"for path in "$1"/* "$1"/.[!.]*; do
+    [ ! -e "$path" ] || [ -e "$0/${path##*/}" ] || [ "$path" = "$1/.git" ] || ln -sf "$path" "$0"
+done"#;
+
+#[derive(Default)]
+pub(crate) struct Layout {
+    /// The names of the mounts that were refused.
+    pub(crate) refused: Vec<String>,
+    /// For a folder that has a link to each entry of the checkout, these link new entries too.
+    pub(crate) relinks: Vec<Task>,
+}
+
+/// Makes the links and folders, and gives the checkouts to `user`.
 pub(crate) fn prepare(
     definition: &Definition,
     entries: &[Metadata],
     checkouts: &[String],
     user: &Account,
-) -> Result<Vec<String>> {
+) -> Result<Layout> {
     let checkout = &definition.root;
     let (key, mounts) = match (&definition.compose, &definition.config.workspace_mount) {
         (Some(compose), _) => ("volumes", compose.mounts()),
@@ -76,14 +87,26 @@ pub(crate) fn prepare(
             ("workspaceMount", mount.filter(|mount| !mount.target.is_empty()).collect())
         }
     };
-    let mut refused = Vec::new();
+    let others: Vec<_> = entries.iter().flat_map(|it| &it.mounts).map(Mount::parse).collect();
+    let volumes = mounts.iter().chain(&others).filter(|mount| !mount.is_bind);
+    let volumes: Vec<_> = volumes.map(|mount| Path::new("/").join(&mount.target)).collect();
+    let mut layout = Layout::default();
     for mount in mounts.iter().filter(|mount| mount.is_bind) {
-        let is_linked = match mount.link(checkout) {
-            Some((at, to)) => link(&at, &to, checkouts)?,
-            None => false,
-        };
-        if !is_linked {
-            refused.push(format!("{key} ({}:{})", mount.source, mount.target));
+        let found = mount.link(checkout);
+        if let Some((at, to)) = found.as_ref().filter(|it| {
+            it.0 != *checkout && it.0.parent().is_some() && checkout.starts_with(&it.0)
+        }) {
+            let outside = volumes.iter().filter(|volume| !volume.starts_with(checkout));
+            for below in outside.filter_map(|volume| volume.strip_prefix(at).ok()) {
+                let _ = fs::create_dir_all(to.join(below));
+            }
+            let argv = ["/bin/sh", "-c", RELINK, &at.to_string_lossy(), &to.to_string_lossy()]
+                .map(String::from);
+            let title = format!("the linking of new files in {}", at.display());
+            layout.relinks.push(Task { title, argv: argv.into() });
+        }
+        if !found.map_or(Ok(false), |(at, to)| link(&at, &to, checkouts))? {
+            layout.refused.push(format!("{key} ({}:{})", mount.source, mount.target));
         }
     }
     if definition.compose.is_none() && definition.config.workspace_mount.is_none() {
@@ -94,10 +117,9 @@ pub(crate) fn prepare(
         link(folder, Path::new(&definition.substitution.project), checkouts)?;
     }
 
-    let others: Vec<_> = entries.iter().flat_map(|it| &it.mounts).map(Mount::parse).collect();
-    for volume in mounts.iter().chain(&others).filter(|mount| !mount.is_bind) {
+    for volume in &volumes {
         // A command that needs the folder reports that it is missing.
-        let _ = files::create_dirs(&Path::new("/").join(&volume.target), Some(user.owner()));
+        let _ = files::create_dirs(volume, Some(user.owner()));
     }
     if user.ids.uid != 0 {
         fs::create_dir_all(AGENT_DIR)?;
@@ -105,7 +127,7 @@ pub(crate) fn prepare(
         let mut trees = checkouts.iter().map(String::as_str).chain([AGENT_DIR]);
         trees.try_for_each(|tree| give(Path::new(tree), user))?;
     }
-    Ok(refused)
+    Ok(layout)
 }
 
 /// Replaces `at` with a link, as a mount would hide it. Returns false if that would change a

@@ -5,9 +5,7 @@ use std::process::{Child, Stdio};
 
 use serde_json::{Value, json};
 
-use crate::bed::{
-    Bed, Output, Remote, Turn, eventually, fixture, sealed, source, with_berth,
-};
+use crate::bed::{Bed, Output, Remote, Turn, eventually, fixture, sealed, source, with_berth};
 
 const FILE: &str = ".devcontainer/devcontainer.json";
 const RUN: &str = "-e e --repo git.test/acme/app";
@@ -219,6 +217,19 @@ fn a_failure_names_its_cause_and_a_build_keeps_to_the_network_rules() {
             "\"lint\" of devcontainer.json exited with status 3",
         );
         bed.berth(&format!("exec {id} -- test -e /left")).ok();
+
+        let mut config = json!({
+            "workspaceMount": "source=${localWorkspaceFolder},target=/workspace,type=bind",
+            "workspaceFolder": "/workspace",
+            "postCreateCommand": "test -d /workspace/.devcontainer && echo new > made",
+            "postStartCommand": "exit 4",
+        });
+        fails(&config.to_string(), "devcontainer_command_failed", "postStartCommand");
+        config["runArgs"] = json!(["--cap-add=NET_ADMIN"]);
+        remote.commit(&[(FILE, config.to_string().as_str())]);
+        let unprivileged = bed.shell(RUN, "cat /workspace/made made");
+        assert_eq!(unprivileged.ok(), "new\nnew");
+        assert!(notices(bed, &unprivileged).contains("exited with status 4"));
     });
 }
 

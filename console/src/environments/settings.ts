@@ -17,6 +17,14 @@ export const LEVELS: Record<Level, { title: string; description: string }> = {
   full: { title: "Full", description: "Any public host" },
 };
 
+/** In the form, this stands for the API's ".". A path can start with a dot while it is typed. */
+export const USUAL_PLACE = " ";
+
+const devcontainer: Setting<string | null | undefined, string> = {
+  show: (path) => (path === "." ? USUAL_PLACE : (path ?? "")),
+  read: (text) => (text ? text.trim() || "." : null),
+};
+
 /** A setting that a ceiling has lowered shows the value that applies. */
 export function settingsOf(environment: Environment) {
   const { effective } = environment;
@@ -33,7 +41,7 @@ export function settingsOf(environment: Environment) {
   return {
     name: setting.text,
     image: setting.text,
-    devcontainer: setting.optional(setting.text),
+    devcontainer,
     agent: setting.choice<Schemas["AgentKind"]>(),
     network: applied("network", setting.choice<Level>()),
     allow: { show: setting.list.show, read: setting.words.read },

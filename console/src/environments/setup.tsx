@@ -10,7 +10,7 @@ import { Table } from "../ui/table";
 import { Age } from "../ui/time";
 import { rebuildItem } from "./actions";
 import { Lowered } from "./ceiling";
-import type { TabProps } from "./settings";
+import { type TabProps, USUAL_PLACE } from "./settings";
 
 function ImageField({ environment, form }: TabProps) {
   const permitted = environment.effective?.ceilings.images ?? [];
@@ -40,6 +40,36 @@ function ImageField({ environment, form }: TabProps) {
   );
 }
 
+function DevContainerField({ environment, form }: TabProps) {
+  const { value, onChange, ...field } = form.field("devcontainer");
+  const isForbidden = !!environment.effective?.ceilings.images?.length;
+  if (isForbidden && !value) return null;
+  return (
+    <>
+      <Checkbox
+        name="uses_devcontainer"
+        value={!!value}
+        onChange={(isOn) => onChange(isOn ? USUAL_PLACE : "")}
+        label="Dev container"
+        hint="Sessions start from the first repository's devcontainer.json."
+      />
+      <Lowered environment={environment} name="devcontainer" />
+      {value && (
+        <div className="environment-narrow">
+          <TextField
+            {...field}
+            value={value === USUAL_PLACE ? "" : value}
+            onChange={(path) => onChange(path || USUAL_PLACE)}
+            label="Path of devcontainer.json"
+            code
+            placeholder=".devcontainer/devcontainer.json"
+          />
+        </div>
+      )}
+    </>
+  );
+}
+
 function DockerField({ environment, form }: TabProps) {
   if (environment.effective?.ceilings.deny_docker) {
     return <Lowered environment={environment} name="docker" />;
@@ -60,6 +90,7 @@ export function SetupTab(props: TabProps) {
       <div className="environment-narrow">
         <ImageField {...props} />
       </div>
+      <DevContainerField {...props} />
       <DockerField {...props} />
       <CodeField
         {...form.field("setup_script")}
@@ -70,7 +101,7 @@ export function SetupTab(props: TabProps) {
         placeholder="Such as: npm ci"
         hint="Runs once as root, after checkout. The result is cached as a snapshot."
       />
-      {!form.values.setup_script && (
+      {!form.values.setup_script && !form.values.devcontainer && (
         <Checkbox
           {...form.field("skip_detection")}
           label="Do not detect the setup"

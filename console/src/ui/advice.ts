@@ -7,7 +7,7 @@ export interface Place {
 }
 
 /** A name as the server quotes it for a shell. `NAME` and `OTHER` stand for any name. */
-const NAME = String.raw`('[^']+'|(?!NAME\b)[\p{L}\p{N}][\p{L}\p{N}_.-]*(?<!\.))`;
+const NAME = String.raw`('[^']+'|(?!(?:NAME|ENV)\b)[\p{L}\p{N}][\p{L}\p{N}_.-]*(?<!\.))`;
 
 function recordPage(list: string, rest: string, fragment = "") {
   const name = new RegExp(`^ ${NAME}`, "u").exec(rest)?.[1]?.replaceAll("'", "");
@@ -16,7 +16,8 @@ function recordPage(list: string, rest: string, fragment = "") {
 
 const environmentPage = (rest: string): Place => {
   const isNetwork = /--(add-allow|network|allow-model-fetch)/.test(rest);
-  const fragment = isNetwork ? "#network" : /--/.test(rest) ? "#general" : "";
+  const tab = isNetwork ? "#network" : /--(devcontainer|docker)/.test(rest) ? "#setup" : "#general";
+  const fragment = /--/.test(rest) ? tab : "";
   return { title: "Open the environment", href: recordPage("/environments", rest, fragment) };
 };
 const routinePage = (fragment: string) => (rest: string) => ({

@@ -159,7 +159,7 @@ impl Machine {
             let tasks = [update, &container.post_create[..]].concat();
             let mut from_shell = Variables::new();
             if !tasks.is_empty() {
-                self.run_tasks(container, &tasks, manner, session, steps).await?;
+                self.run_if_able(container, &tasks, manner, session, steps).await?;
                 from_shell = self.probe_shell(container, session).await;
             }
             self.write_state(CREATED_FILE, &from_shell).await?;
@@ -170,7 +170,7 @@ impl Machine {
         }
         let patience = (!container.waits_for_post_start).then_some(START_PATIENCE);
         let manner = Manner { patience, is_service: true, ..manner };
-        self.run_tasks(container, &container.post_start, manner, session, steps).await?;
+        self.run_if_able(container, &container.post_start, manner, session, steps).await?;
         // It often needs an editor.
         let manner = Manner { patience: Some(ATTACH_PATIENCE), ..manner };
         let attached = self.run_tasks(container, &container.post_attach, manner, session, steps);
@@ -214,6 +214,24 @@ impl Machine {
             let tasks = [vec![task.clone()]];
             warn(self.run_tasks(container, &tasks, manner, session, steps).await, session).await;
         }
+        Ok(())
+    }
+
+    /// As [`Self::run_tasks`]. A command such as a firewall's can never work without the privileges
+    /// that berth refuses, so where those are asked for, a failure is only a warning.
+    async fn run_if_able(
+        &self,
+        container: &Container,
+        lists: &[Vec<Task>],
+        manner: Manner<'_>,
+        session: &Session<'_>,
+        steps: &Steps<'_>,
+    ) -> Result<()> {
+        let outcome = self.run_tasks(container, lists, manner, session, steps).await;
+        if !container.lacks_privileges {
+            return outcome;
+        }
+        warn(outcome, session).await;
         Ok(())
     }
 
