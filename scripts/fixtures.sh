@@ -16,6 +16,7 @@ GITHUB_WEBHOOKS_VERSION=7.6.1
 CLUSTER_PACKAGES=(kubernetes-server=1.34 kubernetes-node=1.34 kubernetes-client=1.34 kubernetes-helm etcd runc)
 DEVCONTAINER_CLI_VERSION=0.91.0
 JOSE_VERSION=6.3.1
+MCP_PACKAGES=(@modelcontextprotocol/{sdk@1.32.3,server@2.6.0,client@2.6.0})
 BUN=bun@1.5.0
 UV=uv==0.13.15
 
@@ -198,6 +199,12 @@ prepare_jose() {
     [[ $(cat "$FIXTURES/jose.version" 2>/dev/null) != "$JOSE_VERSION" ]] || return 0
     npm install --silent --ignore-scripts --no-audit --prefix "$FIXTURES/jose" "jose@$JOSE_VERSION"
     echo "$JOSE_VERSION" >"$FIXTURES/jose.version"
+}
+
+prepare_mcp_sdk() {
+    [[ $(cat "$FIXTURES/mcp.packages" 2>/dev/null) != "${MCP_PACKAGES[*]}" ]] || return 0
+    npm install --silent --ignore-scripts --no-audit --prefix "$FIXTURES/mcp" "${MCP_PACKAGES[@]}"
+    echo "${MCP_PACKAGES[*]}" >"$FIXTURES/mcp.packages"
 }
 
 # A root filesystem with the package managers, runtimes and browser that must work behind the proxy.

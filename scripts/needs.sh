@@ -105,6 +105,7 @@ provide_for_e2e_tests() {
     provide console prepare_console
     provide notices.txt prepare_notices
     provide jose prepare_jose
+    provide mcp prepare_mcp_sdk
     provide devcontainer prepare_devcontainer_cli
     provide conda take_from_conda "$FIXTURES/conda" "${CONDA_PACKAGES[@]}"
     provide agents prepare_agents

@@ -1,6 +1,7 @@
 // An environment's name, its sandboxes' limits, and who may use it.
 import { AgentField } from "../agent-field";
 import { useGet } from "../api/queries";
+import { ConnectorsField } from "../connectors/field";
 import { Checkbox, SelectField, TextField } from "../ui/fields";
 import { Fold } from "../ui/sections";
 import { formatSize } from "../ui/units";
@@ -93,6 +94,10 @@ export function GeneralTab(props: TabProps) {
           <SelectField {...form.field("pool")} label="Pool" options={pools} />
         </div>
       )}
+      <ConnectorsField
+        {...form.field("connectors")}
+        hint="Each user's own connectors of these names are used."
+      />
       {isOwner && <Sharing {...props} />}
       <Fold title="Git" startsOpen={!!push_branches || !!clone_depth || !commit_trailer}>
         <div className="fields">

@@ -1,5 +1,6 @@
 // An environment's settings as its form has them, and the tab that each is on.
 import type { Environment, Schemas } from "../api/types";
+import { connectorsSetting } from "../connectors/field";
 import { type Setting, setting } from "../ui/settings";
 import type { SettingsFormState } from "../ui/settings-form";
 import { variablesSetting } from "./variables";
@@ -49,6 +50,7 @@ export function settingsOf(environment: Environment) {
     inspect: setting.choice<Schemas["Inspect"]>(),
     allow_model_fetch: applied("allow_model_fetch", setting.flag),
     push_branches: setting.list,
+    connectors: connectorsSetting,
     variables: variablesSetting,
     setup_script: setting.optional(setting.verbatim),
     cache_key_files: setting.list,

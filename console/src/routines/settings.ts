@@ -1,5 +1,6 @@
 // A routine's settings as its form has them.
 import type { Routine, Schemas } from "../api/types";
+import { connectorsSetting } from "../connectors/field";
 import { lines } from "../format";
 import { parseRepository } from "../repository";
 import type { Binding } from "../ui/form";
@@ -88,6 +89,7 @@ export function settingsOf(environmentId: string) {
     model: optionalText,
     permission_mode: optionalText,
     allowed_tools: setting.list,
+    connectors: connectorsSetting,
     cron: setting.list,
     timezone: setting.text,
     at: times,

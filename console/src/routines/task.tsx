@@ -2,6 +2,7 @@
 import { AgentField } from "../agent-field";
 import { takesAllowedTools } from "../agent-traits";
 import { useGet } from "../api/queries";
+import { ConnectorsField } from "../connectors/field";
 import { BranchField } from "../repository-fields";
 import { modelsOf, modesOf, modeValue } from "../session/conversation/choices";
 import { SelectField, TextField } from "../ui/fields";
@@ -50,6 +51,11 @@ export function TaskSection(props: SectionProps) {
           hint="A branch, tag or commit of the first repository."
         />
       </div>
+      <ConnectorsField
+        {...form.field("connectors")}
+        inherited={environment?.connectors}
+        hint="Runs call their tools without asking."
+      />
       <Fold
         title="Agent, model and tools"
         startsOpen={!!(agent || model || permission_mode || allowed_tools)}

@@ -37,6 +37,7 @@ export function Details({ session, isMine }: SessionProps) {
     Environment: link(`/environments/${session.environment_id}`, session.environment),
     Agent: agentTitle(session.agent),
     Model: session.model,
+    Connectors: session.connectors.join(", "),
     Upload: session.upload?.name,
     Repositories: links(session.repositories, repositoryName),
     Branch: hasCheckout(session) && copyable(session.branch, "the branch's name"),

@@ -4,6 +4,8 @@ import { useEffect } from "react";
 import { Route, Switch } from "wouter";
 import { useLocationProperty } from "wouter/use-browser-location";
 import { useGet } from "../api/queries";
+import { Connectors } from "../connectors/card";
+import { CONNECTOR_CALLBACK_PATH, ConnectorCallback } from "../connectors/sign-in";
 import { signOut } from "../sign-in/sign-out";
 import { ActionButton } from "../ui/button";
 import { Card, Loaded, Page } from "../ui/layout";
@@ -21,7 +23,7 @@ function Settings() {
   const me = useCurrentUser();
   const connections = useGet("/v1/connections");
   // The cards fetch these too. An anchor is found only once all of them have their heights.
-  const lists = [useGet("/v1/github/apps"), useGet("/v1/tokens"), useGet("/v1/webhooks")];
+  const lists = [useGet("/v1/github/apps"), useGet("/v1/connectors"), useGet("/v1/tokens"), useGet("/v1/webhooks")];
   const isLoaded = [connections, ...lists].every((query) => !query.isPending);
   const anchor = useLocationProperty(() => location.hash.slice(1));
   useEffect(() => {
@@ -43,6 +45,7 @@ function Settings() {
             <ModelKeys connections={connected} />
             <GitHosts connections={connected} />
             <GitHub connections={connected} />
+            <Connectors />
             <Author />
             <Webhooks />
             <Tokens />
@@ -61,6 +64,7 @@ export default function Routes() {
     <Switch>
       <Route path={CALLBACK_PATH} component={GitHubCallback} />
       <Route path={CREATE_PATH} component={GitHubCreate} />
+      <Route path={CONNECTOR_CALLBACK_PATH} component={ConnectorCallback} />
       <Route component={Settings} />
     </Switch>
   );

@@ -43,6 +43,11 @@ test.each([
     undefined,
   ],
   [
+    "the connector a is signed out, because it expired. Sign in again with: berth connector login a",
+    "the connector a is signed out, because it expired. Sign in again in Settings",
+    "/settings#connectors",
+  ],
+  [
     "an environment named web exists already. Change it with: berth env update web",
     "an environment named web exists already. Choose another name",
     undefined,

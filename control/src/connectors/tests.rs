@@ -2,6 +2,10 @@
 
 use std::sync::atomic::{AtomicUsize, Ordering};
 
+use berth_protocol::RoutineId;
+use berth_protocol::environment::EnvironmentSpec;
+use berth_protocol::lease::{Foreign, Plan};
+
 use super::oauth::{Grant, TokenError};
 use super::queries::{ConnectorRecord, Endpoint};
 use crate::testing::*;
@@ -11,6 +15,7 @@ on_both_databases!(
     an_outage_keeps_the_grant_and_a_refusal_signs_the_user_out,
     a_refresh_does_not_overwrite_a_new_sign_in,
     a_connector_is_its_owners_alone_and_survives_a_new_sealing_key,
+    code_from_a_fork_gets_no_connector_that_nobody_chose_for_it,
 );
 
 /// An endpoint whose token is due for renewal and expires in these many seconds.
@@ -98,4 +103,25 @@ async fn a_connector_is_its_owners_alone_and_survives_a_new_sealing_key(site: Si
     let token = site.store.add_user("other@a.test", Role::Member).await.unwrap().token;
     let other = site.store.login(&token).await.unwrap().unwrap().user;
     assert!(site.store.find_connector(&other.user_id, "c").await.unwrap().is_none());
+}
+
+async fn code_from_a_fork_gets_no_connector_that_nobody_chose_for_it(site: Site) {
+    let environment = EnvironmentSpec { connectors: vec!["usual".into()], ..Default::default() };
+    let plan = |git_ref: &str| {
+        let request = NewSession {
+            prompt: "review".into(),
+            repositories: vec!["acme/app".parse().unwrap()],
+            git_ref: Some(git_ref.into()),
+            connectors: vec!["Chosen".into()],
+            ..Default::default()
+        };
+        crate::sessions::plan::for_task(&SessionId::generate(), &site.user, &environment, &request)
+            .unwrap()
+    };
+    assert_eq!(plan("main").usable_connectors(), ["chosen", "usual"]);
+    assert_eq!(plan("refs/pull/7/head").usable_connectors(), ["chosen"]);
+    let run = Plan { routine: Some(RoutineId::generate()), ..plan("refs/pull/7/head") };
+    assert_eq!(run.usable_connectors(), ["chosen", "usual"]);
+    let from_fork = Plan { foreign: Some(Foreign { private: false }), ..run };
+    assert!(from_fork.usable_connectors().is_empty());
 }

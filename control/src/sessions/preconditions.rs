@@ -35,7 +35,7 @@ impl Control {
     }
 
     /// Fails if a session with this plan could not start: for lack of disk space, a model key, a
-    /// forge or its pool. It also fixes the plan's provider.
+    /// forge, a connector or its pool. It also fixes the plan's provider.
     pub(crate) async fn check_can_start(&self, user: &User, plan: &mut Plan) -> Result<()> {
         self.store.disk.require_space()?;
         self.choose_model(&user.user_id, plan).await?;

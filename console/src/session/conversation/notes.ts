@@ -13,6 +13,11 @@ export function noteOf(event: StoredEvent): Content | undefined {
     case "limit_reached":
     case "checkpoint_failed":
       return { kind: "note", text: event.message, tone: "warn", code: event.code };
+    case "connector_call": {
+      const { connector, method, name, error } = event;
+      if (error) return { kind: "note", text: error.message, tone: "warn", code: error.code };
+      return note(`Sent to ${connector}: ${method === "tools/call" ? name : method}`);
+    }
     case "requeued":
       return note(`Queued again: ${event.reason}`);
     case "settings_changed": {

@@ -2,6 +2,7 @@
 import { ChevronRight } from "lucide-react";
 import { useState } from "react";
 import { hasModel, takesAllowedTools } from "../../agent-traits";
+import { ConnectorsField } from "../../connectors/field";
 import { VariablesField } from "../../environments/variables-field";
 import { modesOf } from "../../session/conversation/choices";
 import { Checkbox, SelectField, TextField } from "../../ui/fields";
@@ -69,7 +70,7 @@ function PullRequestOptions({ form: { field, values }, agent }: Props) {
   );
 }
 
-export function Options({ form, agent }: Props) {
+export function Options({ form, agent, connectors }: Props & { connectors?: string[] }) {
   const { field } = form;
   const changed = Object.keys(form.edits).filter((name) => !ALWAYS_SHOWN.includes(name)).length;
   const [isOpenAtFirst] = useState(changed > 0);
@@ -101,6 +102,11 @@ export function Options({ form, agent }: Props) {
             />
           )}
         </div>
+        <ConnectorsField
+          {...field("connectors")}
+          inherited={connectors}
+          hint="The agent calls their tools without asking."
+        />
         <PullRequestOptions {...{ form, agent }} />
         <div className="fields">
           <TextField

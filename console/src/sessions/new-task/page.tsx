@@ -162,7 +162,7 @@ function Composer({ environments }: { environments: Environment[] }) {
               ))}
             </div>
           )}
-          <Options {...{ form, agent }} />
+          <Options {...{ form, agent }} connectors={environment?.connectors} />
         </Form>
       </div>
       {environment && <Checklist environment={environment} />}

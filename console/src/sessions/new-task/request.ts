@@ -19,6 +19,7 @@ export const EMPTY_DRAFT = {
   model: "",
   permission_mode: "",
   allowed_tools: "",
+  connectors: [] as string[],
   variables: { text: "", others: {} } as VariablesText,
   stdin: "",
   pr: false,
@@ -87,6 +88,7 @@ export function requestOf(draft: Draft, agent: Schemas["AgentKind"]): Schemas["N
       permission_mode: text("permission_mode"),
     }),
     ...(takesAllowedTools(agent) && { allowed_tools: read("allowed_tools", lines) }),
+    connectors: draft.connectors,
     stdin: draft.stdin ? toBase64(draft.stdin) : undefined,
     pr: draft.pr,
     ...(draft.pr && {
