@@ -8,7 +8,7 @@ usage() {
 Usage: images/build.sh [OPTION]... server|runner|session OUT.tar
   --tag REFERENCE  the name in the archive [default: localhost/berth-KIND:latest]
   --berth FILE     berth's program, built on this release of Debian [default: target/release/berth]
-  --claude FILE    your own copy of Claude Code's native program, for the runner
+  --claude FILE    your own copy of Claude Code's native program, for a runner that must not install it
   --base FILE      keep the root filesystem in this tar, and use it again if it is there
 END
     exit 2

@@ -1,6 +1,6 @@
 #!/bin/bash
 # Makes a Debian or Ubuntu instance into the image of EC2 runners. Run it there as root, then create an AMI of it.
-# Usage: ec2.sh BERTH [CLAUDE], with berth's program and your own copy of Claude Code's.
+# Usage: ec2.sh BERTH [CLAUDE], with berth's program. Give your own copy of Claude Code's only if berth must not install it.
 set -euo pipefail
 export DEBIAN_FRONTEND=noninteractive
 berth=${1:?name the file with the berth program}

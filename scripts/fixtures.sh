@@ -125,9 +125,18 @@ make_conda_channel() {
     done
 }
 
+# Runs berth's own installer: NAME PROGRAM PACKAGE
+prepare_agent() {
+    local folder=$FIXTURES/agents
+    export npm_config_cache=$folder/cache
+    BERTH_AGENT_DIR=$folder/$1 CONDA_PKGS_DIRS=$folder/$1.packages bash images/agent.sh "$2" package "$3" >/dev/null
+    tar -C "$folder/$1" --sort=name -cf - . | zstd -q -1 -o "$folder/$1.tar.zst"
+    [[ $1 != gemini ]] || npm pack --silent --pack-destination "$folder/mirror/npm" "$3" >/dev/null
+}
+
 # The agents as berth installs them, each in a folder and in a tar. `mirror` serves what installing Gemini CLI downloads.
 prepare_agents() {
-    local agent name program package folder=$FIXTURES/agents version
+    local agent name program package folder=$FIXTURES/agents version job jobs=()
     version="${AGENTS[*]} $(sha256sum <images/agent.sh)"
     [[ $(cat "$folder.version" 2>/dev/null) != "$version" ]] || return 0
     echo "Installing Codex, Gemini CLI and OpenCode in $folder" >&2
@@ -136,13 +145,12 @@ prepare_agents() {
     cp "$(command -v micromamba)" "$folder/mirror/"
     for agent in "${AGENTS[@]}"; do
         read -r name program package <<<"$agent"
-        BERTH_AGENT_DIR=$folder/$name CONDA_PKGS_DIRS=$folder/packages npm_config_cache=$folder/cache \
-            bash images/agent.sh "$program" package "$package" >/dev/null
-        tar -C "$folder/$name" --sort=name -cf - . | zstd -q -1 -o "$folder/$name.tar.zst"
-        [[ $name != gemini ]] || npm pack --silent --cache "$folder/cache" --pack-destination "$folder/mirror/npm" "$package" >/dev/null
+        prepare_agent "$name" "$program" "$package" &
+        jobs+=($!)
     done
-    make_conda_channel "$folder/packages" "$folder/mirror/conda/conda-forge"
-    rm -rf "$folder"/{cache,packages}
+    for job in "${jobs[@]}"; do wait "$job"; done
+    make_conda_channel "$folder/gemini.packages" "$folder/mirror/conda/conda-forge"
+    rm -rf "$folder"/{cache,*.packages}
     echo "$version" >"$folder.version"
 }
 

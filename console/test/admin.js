@@ -1,6 +1,6 @@
 // Tests Settings, Team, Usage and Pools, as an owner and as a member.
 import assert from "node:assert/strict";
-import { readFileSync, writeFileSync } from "node:fs";
+import { mkdirSync, readFileSync, writeFileSync } from "node:fs";
 import { berth, inspect, launch, newPage, SERVER, signedInPage } from "./browser.js";
 
 const browser = await launch();
@@ -141,7 +141,27 @@ await page.press("Set up webhooks");
 await submit("Create secret");
 await secretOf("the webhook secret for github.com");
 await button("New secret for github.com").waitFor();
+
+// Agents and profiles.
+await page.press("Add agent");
+await page.enter("Name", "mine");
+await page.enter("Command", "mine --acp");
+await page.getByRole("dialog").getByRole("button", { name: "Add", exact: true }).click();
+await refusal("Command", "is one word");
+await page.enter("Command", "mine\n--acp");
+await inspect(page, "add-agent");
+await submit("Add");
+assert.deepEqual(run("agent list").at(-1).custom.command, ["mine", "--acp"]);
+mkdirSync("profile/skills/ship", { recursive: true });
+writeFileSync("profile/skills/ship/SKILL.md", "Ship it");
+run("profile push profile");
+await page.reload();
+await page.see("1 skill");
 await inspect(page, "settings");
+await page.press("Clear your profile");
+await question.getByRole("button", { name: "Clear", exact: true }).click();
+await button("Clear your profile").waitFor({ state: "detached" });
+assert.deepEqual(run("profile show").files, []);
 
 // Users.
 await page.goto("/team");

@@ -11,11 +11,13 @@ import { ActionButton } from "../ui/button";
 import { Card, Loaded, Page } from "../ui/layout";
 import { OwnLimits } from "../usage/limits";
 import { useCurrentUser } from "../user";
+import { Agents } from "./agents";
 import { Author } from "./author";
 import { GitHosts } from "./git-hosts";
 import { GitHub } from "./github";
 import { CALLBACK_PATH, CREATE_PATH, GitHubCallback, GitHubCreate } from "./github-flow";
 import { ModelKeys } from "./model-keys";
+import { Profiles, useProfiles } from "./profiles";
 import { Tokens } from "./tokens";
 import { Webhooks } from "./webhooks";
 
@@ -24,7 +26,8 @@ function Settings() {
   const connections = useGet("/v1/connections");
   // The cards fetch these too. An anchor is found only once all of them have their heights.
   const lists = [useGet("/v1/github/apps"), useGet("/v1/connectors"), useGet("/v1/tokens"), useGet("/v1/webhooks")];
-  const isLoaded = [connections, ...lists].every((query) => !query.isPending);
+  const forAgents = [useGet("/v1/agents"), ...useProfiles()];
+  const isLoaded = [connections, ...lists, ...forAgents].every((query) => !query.isPending);
   const anchor = useLocationProperty(() => location.hash.slice(1));
   useEffect(() => {
     if (isLoaded && anchor) document.getElementById(anchor)?.scrollIntoView();
@@ -46,6 +49,8 @@ function Settings() {
             <GitHosts connections={connected} />
             <GitHub connections={connected} />
             <Connectors />
+            <Agents />
+            <Profiles />
             <Author />
             <Webhooks />
             <Tokens />

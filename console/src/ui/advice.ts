@@ -32,6 +32,7 @@ const COMMANDS: [command: string, where: string, place?: (rest: string) => Place
   ["git connect|github login", "in Settings", link("Connect a git host", "/settings#git")],
   ["github \\w+|webhook \\w+", "in Settings", link("Open Settings", "/settings")],
   ["connector \\w+", "in Settings", link("See your connectors", "/settings#connectors")],
+  ["agent (?:list|add|install)", "in Settings", link("See agents", "/settings#agents")],
   ["token \\w+", "in Settings", link("See your tokens", "/settings#tokens")],
   ["env (?!list|create)\\w+", "on the environment's page", environmentPage],
   ["env (?:list|create)", "in Environments", link("See environments", "/environments")],

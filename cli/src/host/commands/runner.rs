@@ -53,7 +53,7 @@ impl SelfHostedRunner {
                 command.execute().await.map(|()| ExitCode::SUCCESS)
             }
             Some(Command::PreparePod(ClaudeBin { claude_bin })) => {
-                // If Claude Code is missing, the runner reports that to any session that needs it.
+                // Without a copy of its own, the runner installs Claude Code.
                 let claude = berth_runner::find_claude(claude_bin.as_deref(), true).ok();
                 Ok(berth_sandbox::prepare_pod(claude.as_deref()).map(|()| ExitCode::SUCCESS)?)
             }
