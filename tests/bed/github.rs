@@ -127,6 +127,18 @@ impl GitHub {
         if let Some(response) = self.app.serve_api(scratch, request, token, &segments) {
             return Some(response);
         }
+        if segments == ["user", "repos"] && token == GIT_TOKEN {
+            let folders = std::fs::read_dir(scratch.join("git/github.com/acme"));
+            let describe = |folder: std::fs::DirEntry| {
+                let name = folder.file_name().into_string().unwrap();
+                json!({
+                    "full_name": format!("acme/{name}"), "private": name.starts_with("private"),
+                    "default_branch": "main", "pushed_at": "2026-01-01T00:00:00Z",
+                })
+            };
+            let found = folders.into_iter().flatten().flatten().map(describe);
+            return Some(json_response(200, found.collect()));
+        }
         if let ["repos", owner, name, ref rest @ ..] = segments[..]
             && self.has_access(token, &format!("{owner}/{name}"), request.method != "GET")
             && let Some(response) = self.activity.serve(request, rest)

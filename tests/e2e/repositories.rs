@@ -20,7 +20,7 @@ fn an_added_repository_gets_the_token_and_the_push_rules_and_disturbs_nothing() 
 
         let complete = |line: &str| {
             let script = format!(
-                "eval \"$(berth completions bash)\"; COMP_WORDS=({line}); \
+                "PATH=$PWD:$PATH; eval \"$(berth completions bash)\"; COMP_WORDS=({line}); \
                  COMP_CWORD=$((${{#COMP_WORDS[@]}} - 1)); \
                  _clap_complete_berth berth \"${{COMP_WORDS[-1]}}\"; echo -n \"${{COMPREPLY[*]}}\""
             );
