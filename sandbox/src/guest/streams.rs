@@ -11,6 +11,7 @@ mod process;
 mod pty;
 mod shell;
 mod ssh;
+mod typing;
 
 use std::collections::HashMap;
 use std::ffi::OsStr;
@@ -51,6 +52,7 @@ struct Shared {
     children: Mutex<HashMap<Pid, oneshot::Sender<i32>>>,
     uses: Uses,
     shells: shell::Shells,
+    typing: typing::Typing,
 }
 
 impl Shared {
@@ -109,6 +111,7 @@ impl Streams {
             children: Mutex::default(),
             uses: Uses::default(),
             shells: Default::default(),
+            typing: Default::default(),
         });
         Self { shared, input, unused: Some(Stream::over_channels(received, output)) }
     }

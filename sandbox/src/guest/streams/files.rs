@@ -35,11 +35,12 @@ async fn send(
 
 pub(super) async fn copy_out(request: CopyOut, incoming: Incoming, context: &Context) {
     let source = Source { path: resolve(context, &request.path), follow_link: request.follow_link };
+    let typing = context.shared.typing.clone();
     send(incoming, move |out| {
         if request.measure {
             out.announce(source.size()?);
         }
-        source.pack(out, &Progress::default())
+        source.pack(&mut typing.give_way(out), &Progress::default())
     })
     .await;
 }

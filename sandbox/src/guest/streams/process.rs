@@ -19,6 +19,7 @@ use tokio::time::Instant;
 
 use super::Context;
 use super::pty::{self, Pty};
+use super::typing::Typing;
 use crate::{procfs, syscalls};
 
 /// How long output is awaited after a command has exited. A filter such as `> >(tee log)` ends
@@ -82,7 +83,12 @@ impl Process {
                 pid,
                 pty: wiring.pty.as_ref().map_or_else(Weak::new, Arc::downgrade),
             },
-            input: Input { pipe: wiring.stdin, pty: wiring.pty.clone(), is_mid_line: false },
+            input: Input {
+                pipe: wiring.stdin,
+                pty: wiring.pty.clone(),
+                is_mid_line: false,
+                typing: context.shared.typing.clone(),
+            },
             output: Output {
                 stdout: Some(wiring.stdout),
                 stderr: wiring.stderr,
@@ -235,11 +241,15 @@ pub(super) struct Input {
     pipe: pipe::Sender,
     pty: Option<Arc<Pty>>,
     is_mid_line: bool,
+    typing: Typing,
 }
 
 impl Input {
     /// Waits while the command does not read. Fails if it has closed its stdin.
     pub(super) async fn write(&mut self, bytes: &[u8]) -> io::Result<()> {
+        if self.pty.is_some() {
+            self.typing.note_key(Instant::now().into_std());
+        }
         if let Some(last) = bytes.last() {
             self.is_mid_line = !b"\r\n".contains(last);
         }
