@@ -69,7 +69,7 @@ impl ProfileKind {
                 Some(Self::ManagedSettings)
             }
             ["rules", _, ..] if path.ends_with(".md") => Some(Self::Instructions),
-            ["commands", _, ..] if is_definition => Some(Self::Command),
+            ["commands", _, ..] if path.ends_with(".md") => Some(Self::Command),
             ["agents", _, ..] if is_definition => Some(Self::Subagent),
             ["skills", _, _, ..] => Some(Self::Skill),
             ["plugins", _, _, ..] => Some(Self::Plugin),

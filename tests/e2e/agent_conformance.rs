@@ -114,8 +114,13 @@ fn check(agent: Agent) {
             bed.import_agent(agent.name);
         }
         bed.berth_with_input(&format!("model connect {}", agent.connect), MODEL_KEY).ok();
+        crate::profiles::push_samples(bed);
         let id = runs_a_routine_and_describes_its_pull_request(bed, &agent);
         let session = Session { bed, agent: &agent, id };
+        crate::profiles::assert_samples_arrived(
+            agent.name,
+            &session.request_with("Mind the heron."),
+        );
         session.streams();
         session.logs_edits_and_its_to_do_list();
         session.gets_attachments_and_input();

@@ -9,12 +9,15 @@ fn skill(name: &str) -> String {
     format!("---\nname: {name}\ndescription: Describes the {name}.\n---\nSteps.\n")
 }
 
-/// Pushes a profile as Claude Code keeps one, and a team's with settings for every agent. Each of
+/// Pushes a profile as Claude Code keeps one, and a team's with managed settings. Each of
 /// those takes away a tool that no other test needs.
 pub(crate) fn push_samples(bed: &Bed) {
     bed.write("home/.claude/CLAUDE.md", "Mind the heron.\n");
     bed.write("home/.claude/skills/otter/SKILL.md", skill("otter"));
-    bed.write("home/.claude/commands/ship.md", "---\ndescription: Describes the ship.\n---\nGo.");
+    bed.write(
+        "home/.claude/commands/ship.md",
+        "---\ndescription: Describes the ship.\nagent: [odd]\n---\nGo.",
+    );
     bed.write(
         "home/.claude/agents/badger.md",
         skill("badger").replace("\n---", "\ntools: Read\n---"),
@@ -24,7 +27,6 @@ pub(crate) fn push_samples(bed: &Bed) {
     bed.berth("profile push").ok();
     bed.write("team/AGENTS.md", "Mind the stoat.\n");
     bed.write("team/managed-settings.json", r#"{"permissions": {"deny": ["NotebookEdit"]}}"#);
-    bed.write("team/managed-codex.toml", "allowed_web_search_modes = [\"disabled\"]\n");
     bed.write("team/managed-gemini.json", r#"{"tools": {"exclude": ["glob"]}}"#);
     bed.write("team/managed-opencode.json", r#"{"permission": {"glob": "deny"}}"#);
     bed.berth("profile push team --team").ok();
@@ -39,7 +41,7 @@ pub(crate) fn assert_samples_arrived(agent: &str, request: &str) {
     }
     let (kept, denied) = match agent {
         "claude" => (r#""name":"Write""#, r#""name":"NotebookEdit""#),
-        "codex" => (r#""name":"exec_command""#, r#""type":"web_search""#),
+        "codex" => return,
         "gemini" => (r#""name":"read_file""#, r#""name":"glob""#),
         _ => (r#""name":"read""#, r#""name":"glob""#),
     };

@@ -2,9 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use berth_protocol::clean_text;
 use berth_protocol::environment::AgentKind;
 use berth_protocol::profile::{INSTRUCTION_FILES, ProfileFile, ProfileKind, item_of};
+use berth_protocol::{Binary, clean_text};
 
 /// Claude Code manages the folder `plugins` itself.
 pub(super) const PLUGINS_FOLDER: &str = "profile-plugins";
@@ -50,7 +50,13 @@ impl Layout {
                 let source = item_of(&file.path);
                 if *sources.entry(item_of(&path).into()).or_insert_with(|| source.into()) == source
                 {
-                    files.insert(path.clone(), ProfileFile { path, ..file });
+                    let content = match agent {
+                        AgentKind::OpenCode if path.starts_with("commands/") => {
+                            Binary(with_only_description(&text(&file)).into())
+                        }
+                        _ => file.content,
+                    };
+                    files.insert(path.clone(), ProfileFile { path, content, ..file });
                 }
             }
         }
@@ -95,6 +101,16 @@ fn text(file: &ProfileFile) -> String {
     clean_text(&String::from_utf8_lossy(&file.content.0)).trim().into()
 }
 
+/// OpenCode refuses to start if a command's front matter is not of its own form, and Claude Code
+/// names models in another way.
+fn with_only_description(command: &str) -> String {
+    let parts = command.strip_prefix("---").and_then(|rest| rest.split_once("\n---"));
+    let (header, body) = parts.unwrap_or(("", command));
+    let description = header.lines().find_map(|line| line.strip_prefix("description:"));
+    let description = description.unwrap_or_default().trim().trim_matches(['"', '\'']);
+    format!("---\ndescription: {}\n---\n{}\n", serde_json::json!(description), body.trim_start())
+}
+
 /// Each agent has its own format for commands and subagents, and may refuse to start on another's.
 fn place(agent: AgentKind, path: &str) -> Option<String> {
     use AgentKind::{Claude, Codex, Gemini, OpenCode, Shell};
@@ -107,8 +123,8 @@ fn place(agent: AgentKind, path: &str) -> Option<String> {
         }
         (ProfileKind::Skill, _) | (ProfileKind::Instructions, Claude | Shell) => true,
         (ProfileKind::Command, Claude | Shell | OpenCode)
-        | (ProfileKind::Subagent, Claude | Shell) => path.ends_with(".md"),
-        (ProfileKind::Command, Gemini) | (ProfileKind::Subagent, Codex) => path.ends_with(".toml"),
+        | (ProfileKind::Subagent, Claude | Shell | Gemini) => path.ends_with(".md"),
+        (ProfileKind::Subagent, Codex) => path.ends_with(".toml"),
         _ => false,
     };
     is_read.then(|| path.into())
@@ -125,7 +141,7 @@ mod tests {
             paths.split(' ').map(file).collect::<Vec<_>>()
         };
         let user = "CLAUDE.md GEMINI.md rules/r.md skills/a/SKILL.md skills/a/only-mine \
-                    commands/c.md commands/c.toml agents/s.md plugins/p/skills/a/other \
+                    commands/c.md agents/c.toml agents/s.md plugins/p/skills/a/other \
                     plugins/p/skills/b/SKILL.md plugins/p/hooks/hooks.json";
         let team = "AGENTS.md skills/a/SKILL.md managed-settings.json";
         Layout::new(agent, vec![profile("user", user), profile("team", team)])
@@ -143,9 +159,17 @@ mod tests {
 
         let gemini = layout(AgentKind::Gemini);
         let paths = Vec::from_iter(gemini.files.keys());
-        assert_eq!(paths, ["commands/c.toml", "skills/a/SKILL.md", "skills/b/SKILL.md"]);
+        assert_eq!(paths, ["agents/s.md", "skills/a/SKILL.md", "skills/b/SKILL.md"]);
         assert_eq!(text(&gemini.files["skills/a/SKILL.md"]), "team skills/a/SKILL.md");
         assert_eq!(gemini.instructions, ["user GEMINI.md", "team AGENTS.md", "user rules/r.md"]);
+    }
+
+    #[test]
+    fn opencode_gets_front_matter_that_it_always_accepts() {
+        let command = "---\nmodel: sonnet\ndescription: [a, b]\n---\nGo $ARGUMENTS";
+        let expected = "---\ndescription: \"[a, b]\"\n---\nGo $ARGUMENTS\n";
+        assert_eq!(with_only_description(command), expected);
+        assert_eq!(with_only_description("Go"), "---\ndescription: \"\"\n---\nGo\n");
     }
 
     #[test]

@@ -9,6 +9,14 @@ use super::{plain_file, write_files};
 use crate::error::{Result, RunnerError};
 use crate::machine::Machine;
 
+/// With these, a user's environment could name other managed settings, or win over them.
+const OVERRULING_VARIABLES: [&str; 4] = [
+    "CLAUDE_CODE_MANAGED_SETTINGS_PATH",
+    "GEMINI_CLI_SYSTEM_SETTINGS_PATH",
+    "OPENCODE_PERMISSION",
+    "OPENCODE_TEST_MANAGED_CONFIG_DIR",
+];
+
 /// The file that an agent reads its managed settings from, and others that could overrule that.
 fn system_files(agent: AgentKind) -> Option<(&'static str, &'static [&'static str])> {
     match agent {
@@ -44,13 +52,9 @@ pub(super) async fn write(agent: AgentKind, machine: &Machine, text: Option<&str
     let paths = rivals.iter().chain([&path]).map(|path| path.to_string()).collect();
     machine.capture(r#"rm -rf -- "$@""#, paths, &mut tokio::io::sink()).await?;
     let Some(text) = text else { return Ok(()) };
-    // These variables would let a user name other files.
-    match agent {
-        AgentKind::Gemini => machine.set_variable("GEMINI_CLI_SYSTEM_SETTINGS_PATH", path),
-        AgentKind::OpenCode => {
-            machine.set_variable("OPENCODE_TEST_MANAGED_CONFIG_DIR", "/etc/opencode")
-        }
-        _ => {}
+    let variables = machine.command(["true"]).variables;
+    for name in OVERRULING_VARIABLES.into_iter().filter(|name| variables.contains_key(*name)) {
+        machine.set_variable(name, "");
     }
     write_files(machine, vec![plain_file(path.into(), text.to_owned().into())]).await
 }
