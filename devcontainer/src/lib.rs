@@ -85,7 +85,7 @@ fn serve(request: &[u8]) -> Result<()> {
         Operation::Check { inputs } => {
             let listing = inputs::listing(request.checkout()?, &inputs.paths)?;
             ensure!(listing == inputs.listing, "New commits change the dev container.");
-            Ok(())
+            workspace::give_new_files(request.checkout()?)
         }
         Operation::StartServices => compose::start_services(),
     }

@@ -53,7 +53,8 @@ pub enum Operation {
         /// What the image was chosen for.
         inputs: Inputs,
     },
-    /// Fails if the checkout's latest commit has other inputs.
+    /// Fails if the checkout's latest commit has other inputs. Otherwise gives the files of new
+    /// commits to the user.
     Check {
         /// Those of the snapshot.
         inputs: Inputs,

@@ -14,7 +14,7 @@ use crate::config::text;
 use crate::definition::{Definition, default_mount};
 use crate::metadata::Metadata;
 use crate::users::Account;
-use crate::{Task, files};
+use crate::{CONTAINER_FILE, Container, Task, files, inputs};
 
 /// berth's own files for the agent are here, whoever its user is.
 const AGENT_DIR: &str = "/root/.claude";
@@ -158,6 +158,18 @@ fn link(at: &Path, to: &Path, checkouts: &[String]) -> Result<bool> {
             .with_context(|| format!("cannot make {} lead to the checkout", at.display()))?;
     }
     Ok(true)
+}
+
+/// Gives the user the files that berth has checked out since [`prepare`].
+pub(crate) fn give_new_files(checkout: &Path) -> Result<()> {
+    let container: Container = serde_json::from_slice(&fs::read(CONTAINER_FILE)?)?;
+    let Some(user) = container.remote_user else { return Ok(()) };
+    let arguments = ["diff-tree", "-r", "-t", "-z", "--name-only", &container.commit, "HEAD"];
+    for path in inputs::git(checkout, &arguments)?.split_terminator('\0') {
+        // The commit may have deleted it.
+        let _ = lchown(checkout.join(path), Some(user.uid), Some(user.gid));
+    }
+    Ok(())
 }
 
 fn give(tree: &Path, user: &Account) -> Result<()> {

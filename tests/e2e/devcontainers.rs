@@ -62,7 +62,7 @@ const FILL: &str = r#"
 
 #[test]
 fn a_session_gets_what_the_reference_reads_from_the_same_files() {
-    with_berth(|bed| {
+    sealed(|bed| {
         let remote = Remote::new(bed, "git.test/acme/app", "main");
         let project = source("tests/e2e/devcontainers/project");
         bed.sh(&format!("cp -rT {} git/git.test/acme/app", project.display())).ok();
@@ -88,6 +88,9 @@ fn a_session_gets_what_the_reference_reads_from_the_same_files() {
             marks(&json!(all).to_string())
         };
 
+        // Without root, the kernel restricts what an overlay can rename.
+        bed.become_ordinary_user(true);
+        bed.start(&[]);
         let flags = "--network custom --allow a.test,a.test:5000,mirror.test --inspect all";
         bed.berth(&format!("env create e --devcontainer {flags}")).ok();
         let attached = |count: u8| {
@@ -146,9 +149,9 @@ fn a_session_gets_what_the_reference_reads_from_the_same_files() {
         assert_eq!(marks(resumed.ok()), ran);
         assert!(resumed.ok().ends_with("yes"));
 
-        remote.commit(&[("README", "")]);
-        let later = bed.shell(RUN, "grep -c @update /tmp/marks");
-        assert_eq!((later.step("setup"), later.ok()), ("cached", "2"));
+        remote.commit(&[("new/file", "")]);
+        let later = bed.shell(RUN, "grep -c @update /tmp/marks; stat -c %U new new/file");
+        assert_eq!((later.step("setup"), later.ok()), ("cached", "2\ndev\ndev"));
         registry.kill().and_then(|()| registry.wait()).unwrap();
     });
 }
