@@ -48,7 +48,7 @@ const FILL: &str = r#"
     label='[{"remoteUser": "dev", "containerEnv": {"LABELLED": "yes"}, "postCreateCommand": "mark @image"}]'
     jq -n --arg text "$label" '{config: {Env: ["PATH=/usr/local/bin:/usr/sbin:/usr/bin"],
         Labels: {"devcontainer.metadata": $text}}}' > config.json
-    push_image base config.json rootfs.tar.zst
+    push_image acme/base config.json rootfs.tar.zst
     acme=a.test:5000/acme/features
     write_feature features/tool '{"options": {"version": {"type": "string", "default": "0"}},
         "containerEnv": {"TOOL_HOME": "/tool", "PATH": "${TOOL_HOME}/bin:${PATH}"},
@@ -238,7 +238,7 @@ fn a_failure_names_its_cause_and_a_build_keeps_to_the_network_rules() {
 
 const COMPOSE: &str = "services:
   app:
-    image: a.test:5000/base
+    image: a.test:5000/acme/base
     command: sleep infinity
     environment: {SERVICE: '${NAME:-app} $$1'}
     volumes: ['../..:/workspaces', '/var/run:/host']
@@ -261,7 +261,7 @@ fn the_other_services_of_a_compose_file_run_beside_the_session() {
     sealed(|bed| {
         bed.up(&["--allow-private", "127.0.0.1/32", "--warm", "0"]);
         let fill = format!(
-            "zstd -q -1 -o docker.tar.zst < {}; echo {{}} > empty.json; push_image base empty.json docker.tar.zst
+            "zstd -q -1 -o docker.tar.zst < {}; echo {{}} > empty.json; push_image acme/base empty.json docker.tar.zst
             mkdir -p small/bin; tar -xf docker.tar.zst -O ./usr/bin/busybox ./bin/busybox > small/bin/busybox || true
             chmod +x small/bin/busybox; for name in sh httpd wget; do ln -s busybox small/bin/$name; done
             tar -cf small.tar -C small .; zstd -q small.tar

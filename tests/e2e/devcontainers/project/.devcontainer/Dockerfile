@@ -1,4 +1,4 @@
-ARG BASE=a.test:5000/base
+ARG BASE=a.test:5000/acme/base
 FROM absent.test/never-pulled AS unused
 
 FROM scratch AS tools
