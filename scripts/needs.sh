@@ -109,6 +109,7 @@ provide_for_e2e_tests() {
     provide devcontainer prepare_devcontainer_cli
     provide conda take_from_conda "$FIXTURES/conda" "${CONDA_PACKAGES[@]}"
     provide agents prepare_agents
+    provide glab take_from_conda "$FIXTURES/glab" glab=1.91.0
     provide moto take_from_pypi moto "$MOTO_VERSION" "moto[ec2]==$MOTO_VERSION" flask flask-cors
     provide schemathesis take_from_pypi schemathesis "$SCHEMATHESIS_VERSION" "schemathesis==$SCHEMATHESIS_VERSION"
     provide tools.tar.zst prepare_tools_image

@@ -19,15 +19,17 @@ use tokio::net::{TcpListener, UdpSocket};
 use tokio_rustls::TlsAcceptor;
 
 use super::github::GitHub;
+use super::gitlab::GitLab;
 use super::model::Organisation;
 
 /// The names that resolve to the server. Its certificate is for all but the last.
-pub(super) const HOSTS: [&str; 22] = [
+pub(super) const HOSTS: [&str; 23] = [
     "a.test",
     "b.test",
     "deep.sub.a.test",
     "api.test",
     "git.test",
+    "gitlab.test",
     "llm.test",
     "mirror.test",
     "github.com",
@@ -76,6 +78,7 @@ struct Site {
     requests: Mutex<Vec<RecordedRequest>>,
     lookups: Mutex<Vec<String>>,
     github: Mutex<GitHub>,
+    gitlab: Mutex<GitLab>,
     organisation: Mutex<Organisation>,
 }
 
@@ -88,6 +91,7 @@ impl Web {
             requests: Mutex::default(),
             lookups: Mutex::default(),
             github: Mutex::default(),
+            gitlab: Mutex::default(),
             organisation: Mutex::default(),
         });
         let runtime = tokio::runtime::Runtime::new().unwrap();
@@ -120,6 +124,10 @@ impl Web {
 
     pub(crate) fn github(&self) -> MutexGuard<'_, GitHub> {
         self.site.github.lock().unwrap()
+    }
+
+    pub(crate) fn gitlab(&self) -> MutexGuard<'_, GitLab> {
+        self.site.gitlab.lock().unwrap()
     }
 
     pub(crate) fn organisation(&self) -> MutexGuard<'_, Organisation> {
@@ -220,9 +228,12 @@ impl Site {
         if let Some(response) = self.github.lock().unwrap().serve(&self.scratch, &recorded) {
             return response;
         }
+        if let Some(response) = self.gitlab.lock().unwrap().serve(&recorded) {
+            return response;
+        }
         let authorization = recorded.header("authorization").unwrap_or("none").to_owned();
         match (recorded.host.as_str(), head.uri.path()) {
-            ("git.test" | "github.com", _) => {
+            ("git.test" | "github.com" | "gitlab.test", _) => {
                 super::git::serve(&self.scratch, &self.github, &recorded).await
             }
             (host, _) if super::model::HOSTS.contains(&host) => {
