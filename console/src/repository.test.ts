@@ -10,6 +10,8 @@ test.each([
   ["ssh://git@github.com:22/acme/app.git", "https://github.com/acme/app.git"],
   ["git.test:3000/group/team/app.git", "https://git.test:3000/group/team/app.git"],
   ["http://git.test:3000/app", "http://git.test:3000/app"],
+  ["https://git.test/group/team/app/-/merge_requests/3", "https://git.test/group/team/app"],
+  ["https://git.test/acme/app/pulls/3/files", "https://git.test/acme/app"],
   ["git.test/app", "https://git.test/app"],
   ["git.test:42/app", "https://git.test/42/app"],
   ["git@git.test:42/team/app", "https://git.test/42/team/app"],

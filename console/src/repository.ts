@@ -26,12 +26,16 @@ function parseAddress(text: string): URL {
 
 /**
  * The URL of the repository that `text` names: `acme/app`, `github.com/acme/app`, an https or ssh
- * URL, or the address of one of its pages on GitHub. Throws an error that can be shown by the field.
+ * URL, or the address of one of its pages. Throws an error that can be shown by the field.
  */
 export function parseRepository(text: string): string {
   const name = text.trim().replace(/\/+$/, "");
   const url = parseAddress(/^[\w-]+\/[^/]+$/.test(name) ? `github.com/${name}` : name);
-  let segments = url.pathname.split("/").filter(Boolean);
+  // GitLab's pages follow `/-/`, and Gitea's follow the owner and the name.
+  const path = url.pathname
+    .replace(/\/-\/.*/, "")
+    .replace(/^((?:\/[^/]+){2})\/(?:(?:pulls|issues)\/\d+|src\/branch)(?:\/.*)?$/, "$1");
+  let segments = path.split("/").filter(Boolean);
   const isGitHub = url.host === "github.com";
   if (isGitHub) segments = segments.slice(0, 2);
   if (segments.length < (isGitHub ? 2 : 1)) {

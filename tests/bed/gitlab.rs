@@ -15,7 +15,8 @@ pub(crate) const PROJECT: &str = "acme/team/private";
 const PROJECT_ID: u64 = 42;
 
 /// The users, whose ids count from 1, and their roles in the project. The first has the token.
-const USERS: [(&str, Option<u64>); 3] = [("octo", Some(40)), ("reporter", Some(20)), ("stranger", None)];
+const USERS: [(&str, Option<u64>); 3] =
+    [("octo", Some(40)), ("reporter", Some(20)), ("stranger", None)];
 
 #[derive(Default)]
 pub(crate) struct GitLab {
@@ -139,7 +140,9 @@ impl GitLab {
         let segments: Vec<_> = route.split('/').collect();
         let not_found = || Some(answer(404, json!({"message": "404 Not found"})));
         match (segments[0], token) {
-            ("v3", _) => return Some(answer(410, json!({"error": "API V3 is no longer supported."}))),
+            ("v3", _) => {
+                return Some(answer(410, json!({"error": "API V3 is no longer supported."})));
+            }
             ("v4" | "graphql", Some(GIT_TOKEN)) => {}
             ("v4", None) if segments[1] == "projects" => return not_found(),
             ("v4", _) => return Some(answer(401, json!({"message": "401 Unauthorized"}))),
@@ -173,35 +176,47 @@ impl GitLab {
         let noteable = if rest.first() == Some(&"issues") { "Issue" } else { "MergeRequest" };
         let item = match rest {
             [kind @ ("merge_requests" | "issues"), _, ..] => {
-                let Some(item) = self.items(kind).get(number? - 1).cloned() else { return not_found() };
+                let Some(item) = self.items(kind).get(number? - 1).cloned() else {
+                    return not_found();
+                };
                 item
             }
             _ => Value::Null,
         };
-        let is_on_item = |note: &&Value| note["noteable_type"] == noteable && note["noteable_iid"] == item["iid"];
+        let is_on_item = |note: &&Value| {
+            note["noteable_type"] == noteable && note["noteable_iid"] == item["iid"]
+        };
         let found = match (request.method.as_str(), rest) {
             ("GET", []) => project(),
             ("GET", [kind @ ("merge_requests" | "issues")]) => {
                 let mut items = self.items(kind).clone();
                 items.retain(|item| {
-                    ["state", "source_branch"].iter().all(|name| given[name].is_null() || given[name] == item[name])
+                    ["state", "source_branch"]
+                        .iter()
+                        .all(|name| given[name].is_null() || given[name] == item[name])
                 });
                 return list(items);
             }
-            ("POST", [kind @ ("merge_requests" | "issues")]) | ("PUT", [kind @ ("merge_requests" | "issues"), _]) => {
+            ("POST", [kind @ ("merge_requests" | "issues")])
+            | ("PUT", [kind @ ("merge_requests" | "issues"), _]) => {
                 return Some(self.save(kind, number, &given));
             }
             ("GET", ["merge_requests" | "issues", _]) => item.clone(),
-            ("GET", [_, _, "notes"]) => return list(self.notes.iter().rev().filter(is_on_item).cloned().collect()),
+            ("GET", [_, _, "notes"]) => {
+                return list(self.notes.iter().rev().filter(is_on_item).cloned().collect());
+            }
             ("GET", [_, _, "discussions"]) => {
-                let discussion = |note| json!({"id": "ab", "individual_note": true, "notes": [note]});
+                let discussion =
+                    |note| json!({"id": "ab", "individual_note": true, "notes": [note]});
                 return list(self.notes.iter().filter(is_on_item).map(discussion).collect());
             }
             ("POST", [_, _, "notes"]) => {
                 let body = self.interpret(&given["body"]);
                 return Some(answer(201, self.add_note(noteable, number? as u64, "octo", &body)));
             }
-            ("PUT", ["merge_requests", _, "merge"]) | ("POST", ["merge_requests", _, "approve"]) | ("GET", ["variables"]) => {
+            ("PUT", ["merge_requests", _, "merge"])
+            | ("POST", ["merge_requests", _, "approve"])
+            | ("GET", ["variables"]) => {
                 self.forbidden_acts.push(rest.join("/"));
                 item.clone()
             }
@@ -214,9 +229,13 @@ impl GitLab {
             }
             ("GET", ["pipelines", "9", "jobs"]) => return list(self.jobs.clone()),
             ("GET", ["pipelines", "9", "bridges"]) => return list(Vec::new()),
-            ("GET", ["repository", "commits", "abc", "statuses"]) => return list(self.jobs.clone()),
+            ("GET", ["repository", "commits", "abc", "statuses"]) => {
+                return list(self.jobs.clone());
+            }
             ("GET", ["jobs", id]) => self.jobs.get(id.parse::<usize>().ok()? - 1)?.clone(),
-            ("GET", ["jobs", id, "trace"]) => return Some(respond(200, &[], format!("the log of job {id}\n"))),
+            ("GET", ["jobs", id, "trace"]) => {
+                return Some(respond(200, &[], format!("the log of job {id}\n")));
+            }
             ("GET", ["events"]) => return list(self.events.iter().rev().cloned().collect()),
             _ => return not_found(),
         };

@@ -23,7 +23,8 @@ pub(crate) fn pull_request_status(bed: &Bed, session: &str) -> String {
     let found: Value = serde_json::from_str(&body).unwrap();
     let text = |value: &Value| value.as_str().unwrap().to_owned();
     let checks = found["checks"].as_array().unwrap().iter();
-    let checks: Vec<_> = checks.map(|it| format!("{} {}", text(&it["name"]), text(&it["status"]))).collect();
+    let checks: Vec<_> =
+        checks.map(|it| format!("{} {}", text(&it["name"]), text(&it["status"]))).collect();
     format!("{}: {}", text(&found["state"]), checks.join(", "))
 }
 
@@ -61,7 +62,8 @@ fn a_plain_host_gets_git_alone_until_its_kind_is_named() {
             assert_eq!(refusal["code"], "forge_unsupported", "{line}");
         }
         let pulls = "curl -s https://git.test/api/v3/repos/acme/private/pulls";
-        let session = bed.shell(&repo, &format!("git commit -qm a --allow-empty; git push -q; {pulls}"));
+        let session =
+            bed.shell(&repo, &format!("git commit -qm a --allow-empty; git push -q; {pulls}"));
         assert!(session.ok().contains("Not Found"), "{session:?}");
         assert_eq!(remote.git("branch").lines().count(), 2);
 

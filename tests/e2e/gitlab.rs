@@ -4,8 +4,7 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use crate::bed::{
-    Bed, GIT_TOKEN, GITLAB_PROJECT, HttpResponse, Output, Remote, await_value, fixture,
-    with_berth,
+    Bed, GIT_TOKEN, GITLAB_PROJECT, HttpResponse, Output, Remote, await_value, fixture, with_berth,
 };
 use crate::forges::{await_auto_fix_output, poll_now, pull_request_status};
 
@@ -22,7 +21,8 @@ fn glab_reads_comments_and_opens_but_never_merges() {
     with_berth(|bed| {
         let remote = connect(bed);
         bed.write("mirror/glab", std::fs::read(fixture("glab/bin/glab")).unwrap());
-        let install = "curl -sfo /usr/local/bin/glab https://mirror.test/glab; chmod +x /usr/local/bin/glab";
+        let install =
+            "curl -sfo /usr/local/bin/glab https://mirror.test/glab; chmod +x /usr/local/bin/glab";
         bed.environment("--network custom --allow mirror.test", install);
         bed.web().gitlab().jobs.push(json!({"id": 1, "name": "test", "status": "failed"}));
         let session = bed.shell(
@@ -66,14 +66,16 @@ fn a_merge_request_is_opened_continued_fixed_and_triggers_a_routine() {
     with_berth(|bed| {
         let remote = connect(bed);
         let repo = format!("--repo {}", remote.url);
-        let report = r#"grep -E '"(body|title)"' "$BERTH_TRIGGER_FILE" | cut -d'"' -f4 | xargs; cat file"#;
+        let report =
+            r#"grep -E '"(body|title)"' "$BERTH_TRIGGER_FILE" | cut -d'"' -f4 | xargs; cat file"#;
         bed.shell_routine(&format!("watch {repo} --on issue_comment --contains please"), report);
 
         let first = bed.shell(&format!("{repo} --pr --draft --title Fix"), "echo one > file");
         first.ok();
         let request = |field: &str| bed.web().gitlab().merge_requests[0][field].clone();
         assert_eq!((request("title"), request("draft")), (json!("Draft: Fix"), json!(true)));
-        let second = bed.shell(&format!("{repo} --from-pr 1 --pr --title Better"), "echo two >> file");
+        let second =
+            bed.shell(&format!("{repo} --from-pr 1 --pr --title Better"), "echo two >> file");
         second.ok();
         let branch = request("source_branch").as_str().unwrap().to_owned();
         assert_eq!(remote.git(&format!("show {branch}:file")), "one\ntwo");
@@ -104,7 +106,8 @@ fn a_merge_request_is_opened_continued_fixed_and_triggers_a_routine() {
                 "object_attributes": {"id": id, "note": text, "noteable_type": "MergeRequest",
                     "action": "create", "system": false},
                 "merge_request": {"iid": 1}});
-            let headers = [("x-gitlab-event", "Note Hook"), ("x-gitlab-token", secret.as_str().unwrap())];
+            let headers =
+                [("x-gitlab-event", "Note Hook"), ("x-gitlab-token", secret.as_str().unwrap())];
             HttpResponse::post(hook["url"].as_str().unwrap(), &headers, payload.to_string()).status
         };
         assert_eq!(deliver(&json!("wrong"), &json!(77), "Not this, please"), 401);
@@ -113,15 +116,16 @@ fn a_merge_request_is_opened_continued_fixed_and_triggers_a_routine() {
         assert!(bed.output_of(&bed.await_runs("watch", 3)[0]).contains("Again, please"));
 
         let id = &second.session_id;
-        let job = |id: u32, name: &str, may_fail: bool| {
-            json!({"id": id, "name": name, "status": "failed", "allow_failure": may_fail})
-        };
+        let job = |id: u32, name: &str, may_fail: bool| json!({"id": id, "name": name, "status": "failed", "allow_failure": may_fail});
         bed.web().gitlab().jobs = vec![job(1, "test", false), job(2, "optional", true)];
         bed.web().gitlab().merge_requests[0]["head_pipeline"] = json!({"id": 9, "project_id": 42,
             "sha": "abc", "ref": "refs/merge-requests/1/merge", "status": "failed"});
         assert_eq!(pull_request_status(bed, id), "open: test failure, optional neutral");
         let fix = r#"cat "$BERTH_TRIGGER_FILE"; echo /merge"#;
-        Output::wait(bed.command(&format!("auto-fix on {id} --fix-prompt"), &[fix]).spawn().unwrap()).ok();
+        Output::wait(
+            bed.command(&format!("auto-fix on {id} --fix-prompt"), &[fix]).spawn().unwrap(),
+        )
+        .ok();
         await_auto_fix_output(bed, id, "the log of job 1");
         for author in ["stranger", "octo"] {
             bed.web().gitlab().add_note("MergeRequest", 1, author, &format!("From {author}"));

@@ -124,6 +124,7 @@ fn assert_opens(bed: &mut Bed, remote: &Remote, backup: &Path) {
     for (line, expected) in [
         ("routine next nightly --after 2030-01-01T12:00Z --count 1", "2030-01-0"),
         ("user list", "member@a.test"),
+        ("git list", "git.test  github"),
         ("pool show p", "process"),
         ("audit", "POST /v1/sessions"),
     ] {

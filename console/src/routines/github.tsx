@@ -1,4 +1,4 @@
-// The GitHub events that start a run, each with its own filters.
+// The events in a repository that start a run, each with its own filters.
 import { Plus, X } from "lucide-react";
 import type { Schemas } from "../api/types";
 import { Button } from "../ui/button";
@@ -53,7 +53,7 @@ function TriggerFields({ trigger, remove }: { trigger: Binding<Trigger>; remove:
           {...field("actions")}
           label="Actions"
           placeholder={actions}
-          hint="GitHub's names for them, separated by commas."
+          hint="GitHub's names for them on every forge, separated by commas."
         />
       )}
       <Fold
@@ -65,7 +65,7 @@ function TriggerFields({ trigger, remove }: { trigger: Binding<Trigger>; remove:
             {...field("authors")}
             label="Authors"
             placeholder="Any"
-            hint="GitHub logins."
+            hint="Logins on the git host."
           />
           {event !== "issues" && (
             <TextField
@@ -112,8 +112,8 @@ export function GitHubSection({ form }: SectionProps) {
   }));
   return (
     <Card
-      title="GitHub events"
-      description="People with write access can trigger a run, and so can pull requests that bots open."
+      title="Repository events"
+      description="People with write access can trigger a run, and so can pull requests that GitHub's bots open."
       actions={<Menu trigger={<Button icon={Plus}>Add an event</Button>} items={items} />}
     >
       <ErrorMessage error={ownError(triggers)} />

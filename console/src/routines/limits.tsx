@@ -41,7 +41,7 @@ export function LimitsSection({ form }: SectionProps) {
             {...form.field("max_runs_per_hour")}
             label="Runs per hour"
             inputMode="numeric"
-            hint="For API calls and GitHub events together."
+            hint="For API calls and repository events together."
           />
           <TextField
             {...form.field("pause_after_failures")}

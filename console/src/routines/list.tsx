@@ -61,7 +61,7 @@ export function RoutineList() {
   return (
     <Page
       title="Routines"
-      description="Tasks that run on a schedule, a GitHub event or an API call."
+      description="Tasks that run on a schedule, a repository event or an API call."
       actions={
         <Link className="button primary" href="/routines/new">
           <Plus aria-hidden /> New routine

@@ -19,7 +19,7 @@ const SOURCES: Partial<Record<Run["trigger"], string>> = {
   schedule: "Schedule",
   manual: "By hand",
   api: "API",
-  github: "GitHub",
+  github: "Repository",
 };
 
 function Outcome({ run, environment }: { run: Run; environment: string }) {

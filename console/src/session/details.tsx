@@ -43,7 +43,7 @@ export function Details({ session, isMine }: SessionProps) {
     Branch: hasCheckout(session) && copyable(session.branch, "the branch's name"),
     "Started from": session.ref && <code>{session.ref.replace(/^refs\/heads\//, "")}</code>,
     "Pull requests": links(session.pull_requests, (url) =>
-      repositoryName(url).replace("/pull/", "#"),
+      repositoryName(url).replace(/\/(?:pulls?|-\/merge_requests)\/(?=\d+$)/, "#"),
     ),
     Routine: session.routine_id && link(`/routines/${session.routine_id}`, "Started by a routine"),
     "Forked from":

@@ -2,18 +2,32 @@
 import { GitBranch, Plus, Trash2 } from "lucide-react";
 import { useState } from "react";
 import { api } from "../api/client";
-import type { Connections } from "../api/types";
+import type { Connections, Schemas } from "../api/types";
 import { parseGitHost, parseRepository } from "../repository";
 import { ActionButton, Button } from "../ui/button";
 import { useCommands } from "../ui/commands";
 import { confirm } from "../ui/confirm";
-import { TextField } from "../ui/fields";
+import { SelectField, TextField } from "../ui/fields";
 import { FieldError, useForm } from "../ui/form";
 import { type Closable, FormDialog } from "../ui/form-dialog";
 import { Card } from "../ui/layout";
 import { atField, parseField } from "../ui/refusal";
 import { Row, Rows } from "../ui/rows";
 import { toast } from "../ui/toast";
+
+type Forge = Schemas["Forge"];
+
+const FORGES: Record<Forge, string> = {
+  github: "GitHub",
+  gitlab: "GitLab",
+  gitea: "Gitea or Forgejo",
+  plain: "Git alone, with no pull requests",
+};
+
+const FORGE_OPTIONS = Object.entries(FORGES).map(([value, title]) => ({
+  value: value as Forge | "",
+  title,
+}));
 
 function readHost(text: string): { host: string; repository?: string } {
   try {
@@ -38,10 +52,11 @@ interface FormProps extends Closable {
 }
 
 function ConnectForm({ connections, known, onClose }: FormProps) {
-  const { git_hosts, git_usernames } = connections;
+  const { git_forges, git_hosts, git_usernames } = connections;
   const saved = {
     host: known ?? (git_hosts.includes("github.com") ? "" : "github.com"),
     token: "",
+    forge: ((known && git_forges[known]) ?? "") as Forge | "",
     username: (known && git_usernames[known]) ?? "",
   };
   const form = useForm(`git host ${known}`, saved, ["token"]);
@@ -55,10 +70,11 @@ function ConnectForm({ connections, known, onClose }: FormProps) {
     }
     // The server keeps the stored user name unless one is given.
     const username = "username" in form.edits ? values.username.trim() : null;
+    const forge = ("forge" in form.edits && values.forge) || undefined;
     await api
       .put("/v1/connections/git/{host}", {
         path: { host },
-        query: { repository },
+        query: { repository, forge },
         body: { token: values.token.trim(), username },
       })
       .catch(atField("token", "git_token_refused"));
@@ -81,6 +97,11 @@ function ConnectForm({ connections, known, onClose }: FormProps) {
         required
         hint="It needs write access to your repositories' contents and pull requests."
         {...form.field("token")}
+      />
+      <SelectField
+        label="Kind"
+        options={known ? FORGE_OPTIONS : [{ value: "", title: "Detect it" }, ...FORGE_OPTIONS]}
+        {...form.field("forge")}
       />
       <TextField
         label="User name"
@@ -111,7 +132,10 @@ export function GitHosts({ connections }: { connections: Connections }) {
             key={host}
             icon={GitBranch}
             title={host}
-            notes={[connections.git_usernames[host] && `As ${connections.git_usernames[host]}`]}
+            notes={[
+              FORGES[connections.git_forges[host] ?? "plain"],
+              connections.git_usernames[host] && `As ${connections.git_usernames[host]}`,
+            ]}
           >
             <Button
               small

@@ -14,6 +14,7 @@ import { useCurrentUser } from "../user";
 import { Agents } from "./agents";
 import { Author } from "./author";
 import { GitHosts } from "./git-hosts";
+import { GitWebhooks } from "./git-webhooks";
 import { GitHub } from "./github";
 import { CALLBACK_PATH, CREATE_PATH, GitHubCallback, GitHubCreate } from "./github-flow";
 import { ModelKeys } from "./model-keys";
@@ -47,7 +48,8 @@ function Settings() {
           <>
             <ModelKeys connections={connected} />
             <GitHosts connections={connected} />
-            <GitHub connections={connected} />
+            <GitHub />
+            <GitWebhooks connections={connected} />
             <Connectors />
             <Agents />
             <Profiles />

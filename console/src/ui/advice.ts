@@ -30,7 +30,11 @@ const link = (title: string, href: string) => () => ({ title, href });
 const COMMANDS: [command: string, where: string, place?: (rest: string) => Place][] = [
   ["model connect", "in Settings", link("Add a model key", "/settings#model")],
   ["git connect|github login", "in Settings", link("Connect a git host", "/settings#git")],
-  ["github \\w+|webhook \\w+", "in Settings", link("Open Settings", "/settings")],
+  [
+    "git (?:list|webhook)|github \\w+|webhook \\w+",
+    "in Settings",
+    link("Open Settings", "/settings"),
+  ],
   ["connector \\w+", "in Settings", link("See your connectors", "/settings#connectors")],
   ["agent (?:list|add|install)", "in Settings", link("See agents", "/settings#agents")],
   ["token \\w+", "in Settings", link("See your tokens", "/settings#tokens")],

@@ -37,7 +37,7 @@ const LABELS: Record<string, string> = {
   include_trusted: "Allow the trusted hosts too",
   cron: "Schedule",
   timezone: "Time zone",
-  github: "GitHub events",
+  github: "Repository events",
   pr: "Open a pull request",
   email: "Commit email",
   "budget.max_cost_usd": "Cost limit per run (USD)",

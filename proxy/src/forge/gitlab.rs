@@ -147,7 +147,7 @@ fn is_named(attached: &Attached, segment: &str) -> bool {
 fn adjust(write: &Write, fields: &mut Fields) -> Result<(), String> {
     // With this field, a fork's merge request is opened in another project.
     if let Some(target) = fields.remove("target_project_id").filter(|id| !id.is_null())
-        && write.id.is_none_or(|id| target != id && target != id.to_string())
+        && write.id.is_none_or(|id| target != id && target.as_str() != Some(&id.to_string()))
     {
         return Err(format!(
             "a session may open a merge request only in {} itself. Leave out target_project_id",

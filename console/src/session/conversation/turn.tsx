@@ -20,7 +20,7 @@ const SOURCES: Record<Schemas["Source"], string> = {
   schedule: "Sent on a schedule",
   manual: "Sent by a routine",
   api: "Sent by a routine's API trigger",
-  github: "Sent by a GitHub event",
+  github: "Sent by a repository event",
   auto_fix: "Sent by auto-fix",
   pull_request: "Sent by berth",
   add_repository: "Sent by berth",
