@@ -74,8 +74,8 @@ fn a_session_gets_what_the_reference_reads_from_the_same_files() {
         .ok();
         remote.git("add --all");
         remote.commit(&[]);
-        // With no container and no local image, it asks the registry.
-        bed.script("docker", r#"[[ $1 == ps ]] || { echo "No such image" >&2; exit 1; }"#);
+        // It asks Docker only for containers, of which there are none, and for the image's settings.
+        bed.script("docker", "[[ $1 != inspect ]] || jq '[{Config: .config}]' $BED/config.json");
         let read = format!(
             "read-configuration --workspace-folder git/git.test/acme/app --docker-path {}/docker \
              --include-merged-configuration",
