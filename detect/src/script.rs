@@ -90,7 +90,7 @@ pub(crate) fn assemble(projects: &[Project]) -> (Vec<Step>, Vec<Option<String>>)
     }
     // The package lists and archives would be a large part of the snapshot.
     if strict(&steps).contains("micromamba create") {
-        steps.push(Step::run("micromamba clean -qafy"));
+        steps.push(Step::run("micromamba clean -afy >/dev/null"));
     }
     (steps, checks)
 }

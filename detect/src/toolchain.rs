@@ -209,8 +209,11 @@ impl Toolchain {
         if tool == Tool::Python {
             // With conda's linker, a C extension cannot find the system's libraries.
             install.push(Step::run(format!("rm -f {folder}/compiler_compat/ld")));
+        } else if tool == Tool::Ruby {
+            // Its gems would otherwise need conda's C compiler, and so would cgo.
+            let settings = format!("{folder}/lib/ruby/*/*/rbconfig.rb");
+            install.push(Step::run(format!(r"sed -Ei 's/\w+-conda-linux-gnu-//' {settings}")));
         }
-        // conda's builds otherwise ask for conda's C compiler.
         let more = match tool {
             Tool::Go => " CC=gcc CXX=g++".into(),
             Tool::Java => format!(" JAVA_HOME={folder}/lib/jvm"),

@@ -51,6 +51,7 @@ mod pools;
 mod prebuilds;
 mod process;
 mod profiles;
+mod projects;
 mod protocols;
 mod providers;
 mod pull_requests;

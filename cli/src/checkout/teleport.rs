@@ -169,7 +169,7 @@ impl Checkout {
         let auto_run: Vec<_> = paths(&changed).into_iter().filter(is_auto_run).collect();
         if !auto_run.is_empty() {
             output::warn(&format!(
-                "git, Claude Code or an editor may run these files automatically. Read them \
+                "berth, git, Claude Code or an editor may run these files automatically. Read them \
                  first: {}",
                 summarize_paths(&auto_run)
             ));

@@ -159,8 +159,9 @@ impl Update<'_> {
             let is_new_here = so_far.is_none_or(|so_far| so_far.id != stored.id);
             let changes_code = preview.settings.iter().any(|it| CODE_SETTINGS.contains(&&*it.name));
             let credentials = self.client.credentials(stored.id.as_str()).await?;
-            if !credentials.is_empty() && (is_new_here || changes_code) {
-                let names = join(credentials.iter().map(|it| &it.name), ", ");
+            let names =
+                join(credentials.iter().map(|it| &it.name).chain(&stored.spec.connectors), ", ");
+            if !names.is_empty() && (is_new_here || changes_code) {
                 reasons.push(format!("What it runs can use the credentials of {name}: {names}."));
             }
             let is_from_file = last.is_some_and(|last| Some(last.version) == stored.spec.version);
