@@ -37,7 +37,7 @@ impl Checkout {
     }
 
     /// The name of its repository, or else of its folder.
-    pub(crate) fn name(&self) -> String {
+    pub(crate) fn project_name(&self) -> String {
         let hosted = self.remotes().first().map(|remote| remote.repository.name().to_owned());
         let path = hosted.unwrap_or_else(|| self.root.to_string_lossy().into_owned());
         path.rsplit('/').next().unwrap_or_default().to_owned()

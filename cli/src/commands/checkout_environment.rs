@@ -31,7 +31,8 @@ pub(super) async fn prepare(
     }
     let mut all = manifest::read_environments(&checkout.manifest())?;
     if all.len() > 1 {
-        let (names, own) = (join(all.iter().map(|it| &it.spec.name), ", "), checkout.name());
+        let (names, own) =
+            (join(all.iter().map(|it| &it.spec.name), ", "), checkout.project_name());
         all.retain(|it| it.spec.name.to_lowercase() == own.to_lowercase());
         if all.is_empty() {
             output::warn(&format!(

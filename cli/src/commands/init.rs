@@ -46,7 +46,7 @@ impl Init {
         );
         let uses_devcontainer = found.devcontainer.is_some()
             && (self.devcontainer || (found.summary.is_empty() && !self.no_services));
-        let name = self.name.clone().unwrap_or_else(|| environment_name(&checkout.name()));
+        let name = self.name.clone().unwrap_or_else(|| environment_name(&checkout.project_name()));
         EnvironmentSpec { name: name.clone(), ..Default::default() }.normalised()?;
         let text = render(&name, &found, uses_devcontainer);
         manifest::check(&text).context("berth cannot describe this checkout")?;
