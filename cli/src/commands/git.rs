@@ -92,7 +92,7 @@ impl Command {
                 let username = all.git_usernames.remove(&host.to_string());
                 let forge = all.git_forges.remove(&host.to_string()).unwrap_or(Forge::Plain);
                 if forge == Forge::Plain && named.is_none() {
-                    output::note(&format!(
+                    output::note(format!(
                         "berth uses only git on {host}, so sessions there get no pull requests. If \
                          it is GitHub, GitLab, Gitea or Forgejo, connect again with --forge."
                     ));

@@ -121,10 +121,10 @@ mod tests {
         };
         for (forge, name, value) in &proofs {
             for (other, ..) in &proofs {
-                assert_eq!(is_signed(*other, *name, value), other == forge, "{name}");
+                assert_eq!(is_signed(*other, name, value), other == forge, "{name}");
             }
             for wrong in ["", &value[..value.len() - 2], &format!("{value}00")] {
-                assert!(!is_signed(*forge, *name, wrong), "{name}: {wrong}");
+                assert!(!is_signed(*forge, name, wrong), "{name}: {wrong}");
             }
         }
     }
