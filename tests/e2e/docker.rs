@@ -125,7 +125,7 @@ fn an_ordinary_user_runs_it_too_and_a_failure_names_its_cause() {
     sealed(|bed| {
         bed.become_ordinary_user(true);
         let report = bed.berth("doctor").ok();
-        assert!(report.contains("--docker can run Docker\n"), "{report}");
+        assert!(report.contains("--docker can run Docker"), "{report}");
         let session = start_session(bed);
         check_limits(bed, &session);
 
