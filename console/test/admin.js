@@ -38,36 +38,43 @@ await protocol.send("Security.setIgnoreCertificateErrors", { ignore: true });
 
 // Model keys.
 writeFileSync("key", "first-key");
-run("model connect --base-url https://llm.test --set-header x-team:a --secret-file key");
+const connect = (flags) => run(`model connect --no-verify --secret-file key ${flags}`);
+connect("--base-url https://llm.test --set-header x-team:a");
 await page.goto("/settings");
-await page.press("Replace your key");
+await page.press("Edit your Anthropic key");
 await page.enter("API key", "second-key");
+await page.press("Save key");
+await refusal("API key", "invalid x-api-key");
+await page.enter("API key", process.env.MODEL_KEY);
 await submit("Save key");
 assert.deepEqual(
   run("model show").map(({ url, header_names }) => [url, header_names]),
   [["https://llm.test", ["x-team"]]],
 );
-await page.press("Replace your key");
+await page.press("Edit your Anthropic key");
 await page.enter("API key", "third-key");
-run("model connect --base-url https://other.test --set-header x-other:a --secret-file key");
+connect("--base-url https://other.test --set-header x-other:a");
 await page.press("Save key");
 await refusal("API key", "paste the key again");
 assert.deepEqual(
-  [await field("API key").inputValue(), await field("Gateway").inputValue()],
+  [await field("API key").inputValue(), await field("Address").inputValue()],
   ["", "https://other.test"],
 );
-await field("Provider").selectOption("anthropic");
+await page.enter("Address", "");
 await page.see("will be removed: x-other");
-await page.enter("API key", "fourth-key");
+await page.enter("API key", process.env.MODEL_KEY);
 await inspect(page, "model-key");
 await submit("Save key");
-await page.press("Add the team's key");
+await page.press("Add a key");
 await field("Provider").selectOption("bedrock");
+await field("For the whole team").check();
+await field("Sign in with").selectOption("access_key");
 await page.enter("Access key id", "AKIAEXAMPLE");
 await page.enter("Region", "eu-west-1");
+await page.enter("Address", "llm.test");
 await page.enter("Secret access key", "fifth-key");
 await submit("Save key");
-await page.see("Sent only to https://bedrock-runtime.eu-west-1.amazonaws.com");
+await page.see("As AKIAEXAMPLE");
 assert.deepEqual(run("model show")[0].header_names, []);
 assert.doesNotMatch(await page.evaluate(() => JSON.stringify({ ...localStorage })), /th-key/);
 
@@ -266,6 +273,13 @@ await page.see("The median is");
 await page.press("Environment");
 await page.getByRole("cell", { name: /^Default/ }).waitFor();
 await page.getByRole("row", { name: /a@a\.test \$0\.00 of \$20\.00/ }).waitFor();
+await page.press("Set a price");
+await page.enter("Model", "Qwen/Qwen3");
+await page.enter("Input", "$0.20");
+await page.enter("Output", "0.6");
+await submit("Save price");
+await button("Remove the price of qwen/qwen3").waitFor();
+assert.equal(run("model price list")[0].output, 0.6);
 await inspect(page, "usage");
 
 // A member is offered nothing that they may not use.
@@ -280,7 +294,7 @@ assert.equal(await member.locator(".page").getByRole("button").count(), 0);
 await member.go("Usage");
 await member.see("$0.00 of $20.00");
 await member.go("Settings");
-await member.see("Your sessions use the team's key.");
-assert.equal(await member.getByRole("button", { name: "the team's key" }).count(), 0);
+await member.see("Set by an owner");
+assert.equal(await member.getByRole("button", { name: "the team's" }).count(), 0);
 assert.deepEqual([forbidden, member.faults], [[], []]);
 await browser.close();

@@ -145,6 +145,9 @@ export const api = {
   put: jsonMethod("put"),
   patch: jsonMethod("patch"),
   delete: jsonMethod("delete"),
+  /** A PUT whose result is in the response's headers. */
+  putRaw: async <P extends Path<"put">>(path: P, ...[options]: Args<"put", P>) =>
+    (await send("put", path, options, "stream")).response,
   /** A GET whose response is not JSON. The caller reads the body. */
   getRaw: async <P extends Path<"get">>(path: P, ...[options]: Args<"get", P>) =>
     (await send("get", path, options, "stream")).response,

@@ -87,6 +87,7 @@ export function settingsOf(environmentId: string) {
     ref: optionalText,
     agent: optionalText,
     model: optionalText,
+    provider: optionalText,
     permission_mode: optionalText,
     allowed_tools: setting.list,
     connectors: connectorsSetting,

@@ -5,6 +5,7 @@ import { useGet } from "../api/queries";
 import { ConnectorsField } from "../connectors/field";
 import { BranchField } from "../repository-fields";
 import { modelsOf, modesOf, modeValue } from "../session/conversation/choices";
+import { PROVIDER_OPTIONS } from "../settings/providers";
 import { SelectField, TextField } from "../ui/fields";
 import { Card } from "../ui/layout";
 import { Fold } from "../ui/sections";
@@ -23,7 +24,7 @@ function EnvironmentField({ form, routine }: SectionProps) {
 
 export function TaskSection(props: SectionProps) {
   const { form } = props;
-  const { agent, model, permission_mode, allowed_tools } = form.values;
+  const { agent, model, provider, permission_mode, allowed_tools } = form.values;
   const environments = useGet("/v1/environments").data;
   const environment = environments?.find(({ id }) => id === form.values.environment);
   const running = agent || environment?.agent || "claude";
@@ -58,7 +59,7 @@ export function TaskSection(props: SectionProps) {
       />
       <Fold
         title="Agent, model and tools"
-        startsOpen={!!(agent || model || permission_mode || allowed_tools)}
+        startsOpen={!!(agent || model || provider || permission_mode || allowed_tools)}
       >
         <div className="fields">
           <AgentField {...form.field("agent")} unset="The environment's agent" />
@@ -68,6 +69,7 @@ export function TaskSection(props: SectionProps) {
             placeholder="The default"
             suggestions={modelsOf(running).map(({ value }) => value)}
           />
+          <SelectField {...form.field("provider")} label="Provider" options={PROVIDER_OPTIONS} />
           <SelectField
             {...form.field("permission_mode")}
             value={permission_mode && modeValue(permission_mode)}

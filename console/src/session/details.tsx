@@ -3,6 +3,7 @@ import { Fragment, type ReactNode } from "react";
 import { Link } from "wouter";
 import { agentTitle, hasModel } from "../agent-traits";
 import { cost, dateTime, repositoryName } from "../format";
+import { providerTitle } from "../settings/providers";
 import { CopyButton } from "../ui/copy";
 import { ExternalLink } from "../ui/layout";
 import { formatDuration } from "../ui/units";
@@ -36,6 +37,7 @@ export function Details({ session, isMine }: SessionProps) {
     Owner: `${session.owner}${session.shared ? ", who shares it with the team" : ""}`,
     Environment: link(`/environments/${session.environment_id}`, session.environment),
     Agent: agentTitle(session.agent),
+    Provider: session.provider && providerTitle(session.provider),
     Model: session.model,
     Connectors: session.connectors.join(", "),
     Upload: session.upload?.name,

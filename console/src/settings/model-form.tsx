@@ -8,31 +8,82 @@ import { FieldError, type FormState, useForm } from "../ui/form";
 import { type Closable, FormDialog } from "../ui/form-dialog";
 import { Fold } from "../ui/sections";
 import { toast } from "../ui/toast";
-import { isSameHost, modelRequest, type Values, valuesOf } from "./model-request";
+import { useCurrentUser } from "../user";
+import {
+  canKeepKey,
+  hasKeyHeader,
+  isSameHost,
+  modelRequest,
+  usesHostRole,
+  type Values,
+  valuesOf,
+} from "./model-request";
+import { type Provider, PROVIDERS, providerTitle } from "./providers";
 
-const KINDS = [
-  { value: "anthropic", title: "Anthropic's API" },
-  { value: "gateway", title: "A gateway" },
-  { value: "bedrock", title: "Amazon Bedrock" },
-] as const;
+type Key = Schemas["ModelKey"];
+type Part = { form: FormState<Values>; isOwner: boolean };
 
-const CARRIERS = [
-  { value: "x-api-key", title: "x-api-key" },
-  { value: "bearer", title: "Authorization: Bearer" },
-  { value: "other", title: "Another header" },
-] as const;
+const ALL = Object.keys(PROVIDERS) as Provider[];
 
-function Headers({ form }: { form: FormState<Values> }) {
-  const { kind, carrier } = form.values;
+const ADDRESSES: Record<Provider, string> = {
+  anthropic: "Anthropic's own, or a gateway's",
+  openai: "OpenAI's own, or http://localhost:8080/v1",
+  google: "Google's own, or a gateway's",
+  bedrock: "The region's own",
+  vertex: "The region's own",
+  foundry: "https://RESOURCE.services.ai.azure.com",
+};
+
+export const keyName = ({ scope, provider }: Key) =>
+  `${scope === "org" ? "the team's" : "your"} ${providerTitle(provider)} key`;
+
+function Cloud({ form, isOwner }: Part) {
+  const { provider, awsLogin } = form.values;
+  if (provider === "vertex") {
+    return (
+      <div className="fields">
+        <TextField
+          label="Project"
+          placeholder="The service account's"
+          {...form.field("vertex.project")}
+        />
+        <TextField label="Region" placeholder="global" {...form.field("vertex.region")} />
+      </div>
+    );
+  }
+  const logins: { value: Values["awsLogin"]; title: string }[] = [
+    { value: "api_key", title: "A Bedrock API key" },
+    { value: "access_key", title: "An access key" },
+    ...(isOwner ? [{ value: "host_role" as const, title: "The role of the server's host" }] : []),
+  ];
   return (
-    <Fold title="Headers" startsOpen={kind !== "bedrock" && carrier !== "x-api-key"}>
-      {kind !== "bedrock" && (
-        <SelectField label="Send the key in" options={[...CARRIERS]} {...form.field("carrier")} />
-      )}
-      {kind !== "bedrock" && carrier === "other" && (
+    provider === "bedrock" && (
+      <>
         <div className="fields">
-          <TextField label="Header" {...form.field("header")} />
-          <TextField label="Word before the key" placeholder="None" {...form.field("prefix")} />
+          <SelectField label="Sign in with" options={logins} {...form.field("awsLogin")} />
+          <TextField
+            label="Region"
+            required
+            placeholder="us-east-1"
+            {...form.field("bedrock.region")}
+          />
+        </div>
+        {awsLogin === "access_key" && (
+          <TextField label="Access key id" required {...form.field("bedrock.access_key_id")} />
+        )}
+      </>
+    )
+  );
+}
+
+function Advanced({ form, isOwner }: Part) {
+  const { header, base_url, provider, free } = form.values;
+  return (
+    <Fold title="Headers and more" startsOpen={!!header || free}>
+      {hasKeyHeader(form.values) && (
+        <div className="fields">
+          <TextField label="Send the key in" placeholder="The usual header" {...form.field("header")} />
+          {header && <TextField label="Word before the key" {...form.field("prefix")} />}
         </div>
       )}
       <TextField
@@ -50,32 +101,45 @@ function Headers({ form }: { form: FormState<Values> }) {
         hint="Like the key, their values are masked in the model's responses."
         {...form.field("secret_headers")}
       />
+      {isOwner && base_url && provider !== "foundry" && (
+        <Checkbox label="This server's models cost nothing" {...form.field("free")} />
+      )}
+      <Checkbox label="Store the key without trying it" {...form.field("skipsCheck")} />
     </Fold>
   );
 }
 
 interface Props extends Closable {
-  scope: Schemas["ModelScope"];
-  stored?: Schemas["ModelKey"];
+  stored?: Key;
+  /** Every key that this user may change. */
+  keys: Key[];
 }
 
-export function ModelForm({ scope, onClose, ...props }: Props) {
+export function ModelForm({ keys, onClose, ...props }: Props) {
+  const isOwner = useCurrentUser().role === "owner";
   // The address must not change under a key that is being pasted.
   const [stored, setStored] = useState(props.stored);
   const secrets: (keyof Values)[] = ["key", "secret_headers"];
-  const form = useForm(`model ${scope} ${stored?.url}`, valuesOf(stored), secrets);
-  const { kind } = form.values;
+  const unused = ALL.find((one) => !keys.some((key) => key.provider === one));
+  const name = `model ${stored?.scope} ${stored?.provider} ${stored?.url}`;
+  const form = useForm(name, valuesOf(stored, unused), secrets);
+  const { provider, isForTeam, base_url } = form.values;
+  const scope = isForTeam ? "org" : "user";
+  const isThis = (key: Key) => key.scope === scope && key.provider === provider;
   const save = async (values: Values) => {
+    if (!stored && keys.some(isThis)) {
+      throw new FieldError("provider", "This provider has a key already. Edit that one.");
+    }
     try {
-      await api.put("/v1/connections/model/{scope}", {
-        path: { scope },
-        ...modelRequest(values, stored),
-      });
+      const request = { path: { scope }, ...modelRequest(values, stored) } as const;
+      const { headers } = await api.putRaw("/v1/connections/model/{scope}", request);
+      const warning = headers.get("berth-warning");
+      toast(warning ? `Saved, but ${warning}.` : "The key is stored.");
     } catch (error) {
       if (!hasCode(error, "version_conflict")) throw error;
       const { model_keys } = await api.get("/v1/connections");
       form.discard();
-      setStored(model_keys.find((key) => key.scope === scope));
+      setStored(model_keys.find(isThis));
       refresh("/v1/connections");
       throw new FieldError(
         "key",
@@ -83,39 +147,52 @@ export function ModelForm({ scope, onClose, ...props }: Props) {
           "Check the address, and paste the key again.",
       );
     }
-    toast("The key is stored.");
   };
   const names = stored?.header_names.join(", ");
-  const title = scope === "org" ? "The team's model key" : "Your model key";
+  const title = stored ? `Edit ${keyName(stored)}` : "Add a model key";
+  const keeps = canKeepKey(form.values, stored);
+  const isOptional = !!base_url && provider !== "foundry";
+  const label = hasKeyHeader(form.values) ? "API key" : "Secret access key";
   return (
     <FormDialog {...{ title, form, onClose }} button="Save key" submit={save}>
-      <SelectField label="Provider" options={[...KINDS]} {...form.field("kind")} />
-      {kind === "bedrock" && (
-        <div className="fields">
-          <TextField label="Access key id" required {...form.field("bedrock.access_key_id")} />
-          <TextField
-            label="Region"
-            required
-            placeholder="us-east-1"
-            {...form.field("bedrock.region")}
-          />
-        </div>
-      )}
-      {kind !== "anthropic" && (
-        <TextField
-          label={kind === "gateway" ? "Gateway" : "Endpoint"}
-          inputMode="url"
-          placeholder={kind === "gateway" ? "https://llm.example.com" : "The region's own"}
-          {...form.field("base_url")}
+      {!stored && (
+        <SelectField
+          label="Provider"
+          options={ALL.map((value) => ({ value, title: PROVIDERS[value] }))}
+          {...form.field("provider")}
         />
       )}
+      <Cloud {...{ form, isOwner }} />
       <TextField
-        label={kind === "bedrock" ? "Secret access key" : "API key"}
-        type="password"
-        required
-        hint="The key never enters a sandbox, and is not shown again."
-        {...form.field("key")}
+        label="Address"
+        inputMode="url"
+        placeholder={ADDRESSES[provider]}
+        {...form.field("base_url")}
       />
+      {usesHostRole(form.values) ? (
+        <FieldProblem form={form} />
+      ) : (
+        <TextField
+          {...(provider === "vertex"
+            ? { label: "Service account's JSON key", rows: 3, code: true }
+            : { label, type: "password" })}
+          required={!keeps && !isOptional}
+          placeholder={keeps ? "The stored one" : isOptional ? "None" : undefined}
+          hint="The key never enters a sandbox, and is not shown again."
+          {...form.field("key")}
+        />
+      )}
+      <TextField label="Default model" placeholder="The agent's own" {...form.field("model")} />
+      {!stored && isOwner && (
+        <Checkbox
+          label="For the whole team"
+          hint="It serves users who have no key of their own."
+          {...form.field("isForTeam")}
+        />
+      )}
+      {!stored?.preferred && keys.some((key) => key.scope === scope && !isThis(key)) && (
+        <Checkbox label="Prefer it where several providers would do" {...form.field("prefer")} />
+      )}
       {names &&
         (isSameHost(form.values, stored) ? (
           <Checkbox label="Keep the stored headers" hint={names} {...form.field("keepsHeaders")} />
@@ -124,7 +201,19 @@ export function ModelForm({ scope, onClose, ...props }: Props) {
             These headers were stored for another address, and will be removed: {names}
           </p>
         ))}
-      <Headers form={form} />
+      <Advanced {...{ form, isOwner }} />
     </FormDialog>
+  );
+}
+
+/** The host's role has no field for a key, where a refusal would be shown. */
+function FieldProblem({ form }: Pick<Part, "form">) {
+  const { error } = form.field("key");
+  return (
+    error && (
+      <p className="callout warn" role="alert">
+        {error.message}
+      </p>
+    )
   );
 }

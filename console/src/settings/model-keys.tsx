@@ -1,5 +1,5 @@
-// The card for the user's model key and the team's.
-import { KeyRound, Trash2, Users } from "lucide-react";
+// The card for the user's model keys and the team's.
+import { KeyRound, Plus, Trash2, Users } from "lucide-react";
 import { useState } from "react";
 import { api } from "../api/client";
 import type { Connections, Schemas } from "../api/types";
@@ -7,85 +7,89 @@ import { ActionButton, Button } from "../ui/button";
 import { useCommands } from "../ui/commands";
 import { Badge, Card } from "../ui/layout";
 import { Row, Rows } from "../ui/rows";
-import { useCurrentUser } from "../user";
-import { ModelForm } from "./model-form";
+import { keyName, ModelForm } from "./model-form";
+import { providerTitle } from "./providers";
 import "./settings.css";
 
-type Scope = Schemas["ModelScope"];
+type Key = Schemas["ModelKey"];
 
-function describe({ url, bedrock, header_names }: Schemas["ModelKey"]) {
+function describe({ scope, url, has_key, bedrock, vertex, model, free, header_names }: Key) {
   return [
-    `Sent only to ${url}`,
-    bedrock && `Amazon Bedrock, as ${bedrock.access_key_id}`,
+    scope === "org" && "The team's",
+    has_key ? `Sent only to ${url}` : url,
+    bedrock?.access_key_id && `As ${bedrock.access_key_id}`,
+    bedrock?.host_role && "With the host's role",
+    vertex?.project && `In ${vertex.project}`,
+    model,
+    free && "Free",
     header_names.length > 0 && `With the headers ${header_names.join(", ")}`,
   ];
 }
 
 export function ModelKeys({ connections }: { connections: Connections }) {
-  const { model, model_keys, has_team_model_key } = connections;
-  const isOwner = useCurrentUser().role === "owner";
-  const [editing, setEditing] = useState<Scope>();
-  const stored = (scope: Scope) => model_keys.find((key) => key.scope === scope);
-  useCommands([
-    { group: "Settings", title: "Set your model key", run: () => setEditing("user") },
-    isOwner && { group: "Settings", title: "Set the team's key", run: () => setEditing("org") },
-  ]);
-  const afterRemoval = {
-    user: has_team_model_key
-      ? "Your sessions will use the team's key."
-      : "Your sessions will not reach the model until you add another.",
-    org: "The sessions of users who have no key of their own will not reach the model.",
-  };
-  const row = (scope: Scope, title: string, otherwise: string) => {
-    const [key, name] = [stored(scope), title.toLowerCase()];
-    const verb = key ? "Replace" : "Add";
+  const { model_keys: keys, model_providers } = connections;
+  const [editing, setEditing] = useState<{ stored?: Key }>();
+  useCommands([{ group: "Settings", title: "Add a model key", run: () => setEditing({}) }]);
+  const row = (key: Key) => {
+    const { scope, provider } = key;
+    const name = keyName(key);
+    const hasRival = keys.some((other) => other !== key && other.scope === scope);
+    const body =
+      scope === "org"
+        ? "Sessions that use it will not reach the model."
+        : "Your sessions that use it will get the team's key for this provider, if there is one.";
     return (
       <Row
+        key={`${scope} ${provider}`}
         icon={scope === "org" ? Users : KeyRound}
-        title={title}
-        badge={model === scope && <Badge tone="good">In use</Badge>}
-        notes={key ? describe(key) : [otherwise]}
+        title={providerTitle(provider)}
+        badge={key.preferred && hasRival && <Badge tone="good">Preferred</Badge>}
+        notes={describe(key)}
       >
-        {(isOwner || scope === "user") && (
-          <Button small aria-label={`${verb} ${name}`} onClick={() => setEditing(scope)}>
-            {verb}
-          </Button>
-        )}
-        {key && (
-          <ActionButton
-            kind="ghost"
-            small
-            icon={Trash2}
-            label={`Remove ${name}`}
-            confirmation={{ title: `Remove ${name}?`, body: afterRemoval[scope], action: "Remove" }}
-            run={() => api.delete("/v1/connections/model/{scope}", { path: { scope } })}
-          />
-        )}
+        <Button small aria-label={`Edit ${name}`} onClick={() => setEditing({ stored: key })}>
+          Edit
+        </Button>
+        <ActionButton
+          kind="ghost"
+          small
+          icon={Trash2}
+          label={`Remove ${name}`}
+          confirmation={{ title: `Remove ${name}?`, body, action: "Remove" }}
+          run={() =>
+            api.delete("/v1/connections/model/{scope}", { path: { scope }, query: { provider } })
+          }
+        />
       </Row>
     );
   };
+  const teams = model_providers.filter((one) => !keys.some((key) => key.provider === one));
   return (
     <Card
       id="model"
-      title="Model key"
+      title="Model keys"
       description={
-        model
-          ? `Your sessions use ${model === "org" ? "the team's key" : "your own key"}.`
+        model_providers.length > 0
+          ? "A session uses the provider that suits its agent and its model."
           : "No model key is stored, so only the shell agent can run."
+      }
+      actions={
+        <Button icon={Plus} onClick={() => setEditing({})}>
+          Add a key
+        </Button>
       }
     >
       <Rows>
-        {row("user", "Your key", "Not set")}
-        {(isOwner || has_team_model_key) &&
-          row(
-            "org",
-            "The team's key",
-            `${has_team_model_key ? "Set by an owner" : "Not set"}. It serves users who have no key`,
-          )}
+        {keys.map(row)}
+        {teams.map((one) => (
+          <Row
+            key={one}
+            icon={Users}
+            title={providerTitle(one)}
+            notes={["The team's", "Set by an owner"]}
+          />
+        ))}
       </Rows>
-      {editing && (
-        <ModelForm scope={editing} stored={stored(editing)} onClose={() => setEditing(undefined)} />
-      )}
+      {editing && <ModelForm {...editing} keys={keys} onClose={() => setEditing(undefined)} />}
     </Card>
   );
 }

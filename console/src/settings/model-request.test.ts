@@ -4,6 +4,10 @@ import { modelRequest, type Values, valuesOf } from "./model-request";
 
 const gateway: Schemas["ModelKey"] = {
   scope: "user",
+  provider: "anthropic",
+  has_key: true,
+  free: false,
+  preferred: false,
   url: "https://llm.test/a",
   base_url: "https://llm.test/a",
   header: "Authorization",
@@ -20,31 +24,36 @@ test("a new key alone changes nothing else", () => {
   });
 });
 
-test("stored headers never follow the key to another host", () => {
-  expect(request({ base_url: "LLM.test/b" }).query.replace).toBe(false);
+test("the stored key and headers never go to another host", () => {
+  expect(request({ base_url: "LLM.test/b", key: "" }).query).toMatchObject({
+    replace: false,
+    keep_key: true,
+  });
   for (const edits of [
     { base_url: "https://other.test/a" },
     { base_url: "https://llm.test:8443/a" },
-    { kind: "anthropic" },
-    { kind: "bedrock" },
+    { base_url: "http://llm.test/a" },
+    { base_url: "" },
     { keepsHeaders: false },
+    { header: "" },
   ] as const) {
-    expect(request(edits).query.replace).toBe(true);
+    expect(request({ key: "", ...edits }).query).toMatchObject({ replace: true, keep_key: false });
   }
-  expect(request({ kind: "anthropic" }).body.base_url).toBeNull();
   const bedrock = { access_key_id: "A", region: "eu-west-1" };
-  const aws = { scope: "user" as const, url: "https://aws.test", bedrock, header_names: [] };
+  const aws = { ...gateway, provider: "bedrock" as const, base_url: null, header: null, bedrock };
   expect(request({}, aws).query.replace).toBe(false);
   expect(request({ "bedrock.region": "us-east-1" }, aws).query.replace).toBe(true);
+  expect(request({ awsLogin: "host_role" }, aws)).toMatchObject({
+    query: { keep_key: false },
+    body: { key: undefined, bedrock: { access_key_id: undefined, host_role: true } },
+  });
 });
 
-test("a gateway with no URL is not taken for Anthropic's API", () => {
-  expect(() => request({ base_url: " " })).toThrow("gateway's URL");
-  expect(() => request({ base_url: "http://llm.test" })).toThrow("https://");
-});
-
-test("going back to the usual header is said outright", () => {
-  expect(request({ carrier: "x-api-key" }).body).toMatchObject({ header: "x-api-key", prefix: "" });
+test("an address on this machine has no TLS unless it says so", () => {
+  expect(request({ base_url: "localhost:8080" }).body.base_url).toBe("http://localhost:8080");
+  expect(request({ base_url: "localhost.test" }).body.base_url).toBe("https://localhost.test");
+  expect(() => request({ base_url: "ftp://llm.test" })).toThrow("https://");
+  expect(() => request({ provider: "foundry", base_url: " " })).toThrow("resource's URL");
 });
 
 test("headers are read as pasted, and a bad line is not quoted", () => {

@@ -1,5 +1,6 @@
 // Turns the model key's form into a request, and a stored key into the form's values.
 import type { Schemas } from "../api/types";
+import type { Provider } from "./providers";
 
 type Stored = Schemas["ModelKey"] | undefined;
 
@@ -8,24 +9,27 @@ export type Values = ReturnType<typeof valuesOf>;
 const refuse = (field: keyof Values, message: string) =>
   Object.assign(new Error(message), { field });
 
-function carrierOf(stored: Stored): "x-api-key" | "bearer" | "other" {
-  const header = (stored?.header ?? "x-api-key").toLowerCase();
-  if (header === "x-api-key" && !stored?.prefix) return header;
-  return header === "authorization" && (stored?.prefix ?? "Bearer") === "Bearer"
-    ? "bearer"
-    : "other";
-}
+const awsLoginOf = (stored: Stored): "api_key" | "access_key" | "host_role" =>
+  stored?.bedrock?.host_role
+    ? "host_role"
+    : stored?.bedrock?.access_key_id
+      ? "access_key"
+      : "api_key";
 
-const kindOf = (stored: Stored): "bedrock" | "gateway" | "anthropic" =>
-  stored?.bedrock ? "bedrock" : stored?.base_url ? "gateway" : "anthropic";
-
-export const valuesOf = (stored: Stored) => ({
-  kind: kindOf(stored),
+export const valuesOf = (stored: Stored, provider: Provider = "anthropic") => ({
+  provider: stored?.provider ?? provider,
+  isForTeam: stored?.scope === "org",
   base_url: stored?.base_url ?? "",
   key: "",
+  awsLogin: awsLoginOf(stored),
   "bedrock.access_key_id": stored?.bedrock?.access_key_id ?? "",
   "bedrock.region": stored?.bedrock?.region ?? "",
-  carrier: carrierOf(stored),
+  "vertex.project": stored?.vertex?.project ?? "",
+  "vertex.region": stored?.vertex?.region ?? "",
+  model: stored?.model ?? "",
+  free: stored?.free ?? false,
+  prefer: stored?.preferred ?? false,
+  skipsCheck: false,
   header: stored?.header ?? "",
   prefix: stored?.prefix ?? "",
   headers: "",
@@ -33,10 +37,11 @@ export const valuesOf = (stored: Stored) => ({
   keepsHeaders: true,
 });
 
-function baseUrl({ kind, base_url }: Values): string | null {
+/** An address on this machine, with no scheme, is taken to have no TLS. */
+function baseUrl({ base_url }: Values): string | null {
   const text = base_url.trim();
-  if (kind === "anthropic" || !text) return null;
-  return text.includes("://") ? text : `https://${text}`;
+  if (!text || text.includes("://")) return text || null;
+  return `${/^(localhost|127\.[\d.]+|\[::1])(:|\/|$)/i.test(text) ? "http" : "https"}://${text}`;
 }
 
 const originOf = (url?: string | null) => (url && URL.canParse(url) ? new URL(url).origin : url);
@@ -44,9 +49,25 @@ const originOf = (url?: string | null) => (url && URL.canParse(url) ? new URL(ur
 /** Whether the key would go to the host that the stored one does. */
 export const isSameHost = (values: Values, stored: Stored) =>
   !!stored &&
-  values.kind === kindOf(stored) &&
   (originOf(baseUrl(values)) ?? null) === (originOf(stored.base_url) ?? null) &&
   (!stored.bedrock || stored.bedrock.region === values["bedrock.region"].trim());
+
+export const usesHostRole = ({ provider, awsLogin }: Values) =>
+  provider === "bedrock" && awsLogin === "host_role";
+
+/** Whether the key is sent in a header, and does not sign requests. */
+export const hasKeyHeader = ({ provider, awsLogin }: Values) =>
+  provider !== "bedrock" || awsLogin !== "access_key";
+
+/** The server keeps a setting that a request leaves out, so removing one replaces them all. */
+const replaces = (values: Values, stored: Stored) =>
+  !values.keepsHeaders ||
+  !isSameHost(values, stored) ||
+  (!!stored?.header && !values.header.trim());
+
+/** Whether an empty field for the key means the stored one. */
+export const canKeepKey = (values: Values, stored: Stored) =>
+  !!stored?.has_key && !replaces(values, stored) && values.awsLogin === awsLoginOf(stored);
 
 /** An error gives only the line's number, because its text may be secret. */
 function parseHeaders(values: Values, field: "headers" | "secret_headers") {
@@ -62,36 +83,41 @@ function parseHeaders(values: Values, field: "headers" | "secret_headers") {
   return Object.fromEntries(headers);
 }
 
-function carrier(values: Values, stored: Stored, replace: boolean) {
-  if (values.kind === "bedrock") return {};
-  if (values.carrier === "bearer") return { header: "Authorization", prefix: "Bearer" };
-  if (values.carrier === "other") {
-    if (!values.header.trim()) throw refuse("header", "Give the header's name.");
-    return { header: values.header.trim(), prefix: values.prefix.trim() };
-  }
-  // Unless it is replaced, a stored key keeps each setting that the request leaves out.
-  return replace || carrierOf(stored) === "x-api-key" ? {} : { header: "x-api-key", prefix: "" };
-}
-
-/** The key is always typed again, and stored headers are kept only for the same host. */
+/** The stored key and headers are kept only for the same host. */
 export function modelRequest(values: Values, stored: Stored) {
+  const { provider, awsLogin } = values;
+  const text = (name: keyof Values) => String(values[name]).trim() || undefined;
   const base_url = baseUrl(values);
-  if (values.kind === "gateway" && !base_url) throw refuse("base_url", "Give the gateway's URL.");
-  if (base_url && !(/^https:/i.test(base_url) && URL.canParse(base_url))) {
-    throw refuse("base_url", "Give a URL that starts with https://");
+  if (provider === "foundry" && !base_url) throw refuse("base_url", "Give the resource's URL.");
+  if (base_url && !(/^https?:/i.test(base_url) && URL.canParse(base_url))) {
+    throw refuse("base_url", "Give a URL that starts with https:// or http://");
   }
-  const replace = !(values.keepsHeaders && isSameHost(values, stored));
+  const key = usesHostRole(values) ? undefined : text("key");
   const bedrock = {
-    access_key_id: values["bedrock.access_key_id"].trim(),
-    region: values["bedrock.region"].trim(),
+    region: text("bedrock.region") ?? "",
+    access_key_id: awsLogin === "access_key" ? text("bedrock.access_key_id") : undefined,
+    host_role: awsLogin === "host_role",
   };
+  const vertex = { project: text("vertex.project"), region: text("vertex.region") ?? "global" };
+  const header = hasKeyHeader(values) ? text("header") : undefined;
   return {
-    query: { replace, expected_url: stored?.url ?? "" },
+    query: {
+      replace: replaces(values, stored),
+      expected_url: stored?.url ?? "",
+      keep_key: !key && canKeepKey(values, stored),
+      prefer: values.prefer,
+      no_verify: values.skipsCheck,
+    },
     body: {
-      key: values.key.trim(),
+      provider,
+      key,
       base_url,
-      bedrock: values.kind === "bedrock" ? bedrock : null,
-      ...carrier(values, stored, replace),
+      bedrock: provider === "bedrock" ? bedrock : null,
+      vertex: provider === "vertex" ? vertex : null,
+      model: text("model") ?? "",
+      free: !!base_url && provider !== "foundry" && values.free,
+      header,
+      prefix: header && (text("prefix") ?? (stored?.prefix == null ? undefined : "")),
       headers: parseHeaders(values, "headers"),
       secret_headers: parseHeaders(values, "secret_headers"),
     },

@@ -80,6 +80,7 @@ const PHRASES: [RegExp, string][] = [
   [/(needs a recipe): berth image build .*/, "$1"],
   [/See yours with `berth env list`, or make one with/, "Choose or make one with"],
   [/(cannot have) --allow-model-fetch/, "$1 the model's web fetch"],
+  [/Name one with --(model|provider)$/, "Name a $1"],
   [/Add --network full/, "Choose the level Full"],
   [/add --bot (\S+)/, "add $1 to the trigger's bots"],
   [/use --allowed-tools/, "add it to the approved tools"],

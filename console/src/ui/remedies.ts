@@ -16,6 +16,7 @@ const NEW_TASK = { link: { title: "New task", href: "/" } };
 
 export const REMEDIES: Partial<Record<ErrorCode, Remedy>> = {
   model_key_missing: MODEL,
+  model_unsupported: MODEL,
   model_key_refused: { link: { title: "Replace the model key", href: "/settings#model" } },
   unknown_agent: { link: { title: "See agents", href: "/settings#agents" } },
   agent_install_failed: { link: { title: "See agents", href: "/settings#agents" } },

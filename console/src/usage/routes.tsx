@@ -11,6 +11,7 @@ import { Breakdown, compact, TeamLimits, TITLES } from "./breakdown";
 import { Chart } from "./chart";
 import { dailySeries, type Grouping, startOf, timeUnit, today, tokensOf } from "./figures";
 import { OwnLimits } from "./limits";
+import { Prices } from "./prices";
 import { StartTimes } from "./start-times";
 import "./usage.css";
 
@@ -147,6 +148,7 @@ export default function Usage() {
       <Card title={isOwner ? "Limits" : "Your limits"} actions={isOwner && manage}>
         {isOwner ? <TeamLimits /> : <OwnLimits />}
       </Card>
+      <Prices canEdit={isOwner} />
       <StartTimes />
     </Page>
   );

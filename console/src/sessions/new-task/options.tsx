@@ -5,6 +5,7 @@ import { hasModel, takesAllowedTools } from "../../agent-traits";
 import { ConnectorsField } from "../../connectors/field";
 import { VariablesField } from "../../environments/variables-field";
 import { modesOf } from "../../session/conversation/choices";
+import { PROVIDER_OPTIONS } from "../../settings/providers";
 import { Checkbox, SelectField, TextField } from "../../ui/fields";
 import type { FormState } from "../../ui/form";
 import { canAutoFix, type Draft } from "./request";
@@ -91,6 +92,9 @@ export function Options({ form, agent, connectors }: Props & { connectors?: stri
             ]}
             {...field("start_kind")}
           />
+          {hasModel(agent) && (
+            <SelectField label="Provider" options={PROVIDER_OPTIONS} {...field("provider")} />
+          )}
           {hasModel(agent) && (
             <SelectField
               label="Permission mode"

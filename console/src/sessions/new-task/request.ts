@@ -17,6 +17,7 @@ export const EMPTY_DRAFT = {
   environment: "",
   agent: "" as "" | Schemas["AgentKind"],
   model: "",
+  provider: "" as "" | Schemas["Provider"],
   permission_mode: "",
   allowed_tools: "",
   connectors: [] as string[],
@@ -85,6 +86,7 @@ export function requestOf(draft: Draft, agent: Schemas["AgentKind"]): Schemas["N
     agent: draft.agent || undefined,
     ...(hasModel(agent) && {
       model: text("model"),
+      provider: draft.provider || undefined,
       permission_mode: text("permission_mode"),
     }),
     ...(takesAllowedTools(agent) && { allowed_tools: read("allowed_tools", lines) }),
