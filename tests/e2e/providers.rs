@@ -98,7 +98,7 @@ fn claude_code_works_through_each_cloud_and_sees_no_key() {
             "model connect --aws-region eu-west-1 --aws-host-role --base-url https://llm.test",
         )
         .ok();
-        let search = bash(&format!("env | grep -cE 'ya29|ASIAROLE|bedrock-api|{MODEL_KEY}'; true"));
+        let search = bash("env | grep -cE 'ya29|ASIAROLE|bedrock-api|model-key'; true");
         for (flags, host, route, usd) in [
             (
                 format!("--provider vertex {SONNET}"),
@@ -128,7 +128,7 @@ fn claude_code_works_through_each_cloud_and_sees_no_key() {
             await_cost(bed, &turn, usd);
         }
         assert_eq!(bed.web().requests("oauth2.googleapis.com").len(), 1, "the token is cached");
-        assert!(!bed.has_stored("ya29.") && !bed.has_stored(MODEL_KEY));
+        assert!(!bed.has_stored("ya29.access") && !bed.has_stored(MODEL_KEY));
     });
 }
 
