@@ -1,5 +1,4 @@
-//! Connectors, against the official SDK's servers in `tests/mcp/servers.cjs`. Each agent's own use
-//! of one is in `agent_conformance`.
+//! Connectors, against the official SDK's servers in `tests/mcp/servers.cjs`.
 
 use std::io::{BufRead, BufReader};
 
@@ -153,6 +152,42 @@ fn a_sign_in_is_refreshed_once_for_all_sessions_until_its_server_ends_it() {
     });
 }
 
+/// The agent calls a connector in a new conversation, and in one that it has loaded again.
+fn check_agent(agent: &str, connect: &str, tool: &str, input: Value) {
+    with_berth(|bed| {
+        let _servers = bed.mcp_servers();
+        bed.import_agent(agent);
+        bed.berth_with_input(&format!("model connect {connect}"), MODEL_KEY).ok();
+        let add = format!("connector add notes --url {MCP}/key --tool read_note");
+        bed.berth_with_input(&add, TOKEN).ok();
+        bed.berth("env create e --network none --connector notes").ok();
+        let prompt = use_tool(tool, input);
+        let first = bed.turn(&format!("run -e e --agent {agent}"), &prompt);
+        assert_has(first.ok(), "note 1 says hello");
+        bed.suspend(&first.session_id);
+        assert_has(bed.send(&first, &prompt).ok(), "note 1 says hello");
+        assert_eq!(logged(bed, &first.session_id), vec![json!(["notes", "read_note", null]); 2]);
+    });
+}
+
+#[test]
+fn with_codex() {
+    let script = r#"text(await tools.mcp__notes__read_note({id: "1"}))"#;
+    check_agent("codex", "--provider openai --model gpt-6.2-sol", "exec", json!(script));
+}
+
+#[test]
+fn with_gemini_cli() {
+    let connect = "--provider google --model gemini-2.5-pro";
+    check_agent("gemini", connect, "mcp_notes_read_note", json!({"id": "1"}));
+}
+
+#[test]
+fn with_opencode() {
+    let connect = "--provider openai --base-url https://llm.test/v1";
+    check_agent("opencode", connect, "notes_read_note", json!({"id": "1"}));
+}
+
 #[test]
 fn a_routine_on_a_process_runner_calls_its_connector_through_the_relay() {
     with_pool("", |bed| {
@@ -176,6 +211,8 @@ fn a_routine_on_a_process_runner_calls_its_connector_through_the_relay() {
             crate::bed::await_value("the call", || logged(bed, session), |it| !it.is_empty());
         assert_eq!(calls, [json!(["notes", "read_note", null])]);
         assert!(bed.files_containing(TOKEN, "home/runner").is_empty());
+        bed.berth("connector remove notes").ok();
+        assert_has(&bed.berth("routine show r").ok(), "Its runs fail: you have no connector");
         runner.stop();
     });
 }

@@ -2,11 +2,12 @@
 
 use serde_json::json;
 
-use crate::bed::{MODEL_KEY, Output, Remote, use_tool, with_berth};
+use crate::bed::{MODEL_KEY, Output, Remote, sealed, use_tool};
 
 #[test]
 fn a_local_agent_starts_follows_answers_and_interrupts_sessions() {
-    with_berth(|bed| {
+    sealed(|bed| {
+        bed.start(&["--claude-bin", "claude"]);
         bed.berth_with_input("model connect", MODEL_KEY).ok();
         let remote = Remote::new(bed, "github.com/acme/app", "main");
         remote.commit(&[("README.md", "An app\n")]);

@@ -32,13 +32,40 @@ impl Control {
     /// then says so when its agent connects.
     pub(crate) async fn check_connectors(&self, user: &User, plan: &Plan) -> Result<()> {
         for name in &plan.usable_connectors() {
-            if plan.connectors.contains(name) || !is_from_shared_environment(plan, name) {
-                let connector = self.store.connector(&user.user_id, name).await.at("connectors")?;
-                connector.require_signed_in().at("connectors")?;
-                self.check_connector_ceilings(user, plan, &connector).await.at("connectors")?;
+            let is_chosen = plan.connectors.contains(name);
+            if !is_chosen && is_from_shared_environment(plan, name) {
+                continue;
             }
+            let check = async {
+                let connector = self.store.connector(&user.user_id, name).await?;
+                connector.require_signed_in()?;
+                self.check_connector_ceilings(user, plan, &connector).await
+            };
+            check.await.map_err(|error| match is_chosen {
+                true => error.at("connectors"),
+                false => error.about(format_args!("the environment {}", plan.environment.name)),
+            })?;
         }
         Ok(())
+    }
+
+    /// Says which of these connectors would keep the user's session from starting, and why.
+    pub(crate) async fn connector_problems(
+        &self,
+        user: &UserId,
+        names: &[String],
+    ) -> Result<Vec<String>> {
+        let mut problems = Vec::new();
+        for name in names {
+            match self.store.connector(user, name).await {
+                Ok(connector) => problems.extend(connector.error),
+                Err(error) if error.code == ErrorCode::ConnectorNotFound => {
+                    problems.push(error.to_string())
+                }
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(problems)
     }
 
     /// Fails unless the user has each of these connectors.

@@ -198,6 +198,8 @@ impl Control {
         let name = environment.spec.name;
         let is_private = !environment.spec.shared && environment.owner != record.owner;
         let mut warnings = Vec::new();
+        let problems = self.connector_problems(&record.owner, &record.spec.connectors).await?;
+        warnings.extend(problems.iter().map(|problem| format!("Its runs fail: {problem}")));
         if environment.archived || is_private {
             let state = if environment.archived { "archived" } else { "no longer shared" };
             warnings.push(format!(
