@@ -55,14 +55,20 @@ class RotatingProvider extends DemoInMemoryAuthProvider {
 function notes(authorization) {
   const server = new McpServer({ name: "notes", version: "1" });
   const tool = (name, answer) =>
-    server.registerTool(name, { description: name, inputSchema: z.object({ id: z.string() }) }, ({ id }) => {
-      seen.calls.push(`${name} ${id}`);
-      return { content: [{ type: "text", text: answer(id) }] };
-    });
+    server.registerTool(
+      name,
+      { description: name, inputSchema: z.object({ id: z.string() }) },
+      ({ id }) => {
+        seen.calls.push(`${name} ${id}`);
+        return { content: [{ type: "text", text: answer(id) }] };
+      },
+    );
   tool("read_note", (id) => `note ${id} says hello`);
   tool("delete_note", (id) => `deleted ${id}`);
   tool("echo_token", () => authorization);
-  server.registerResource("all", "notes://all", {}, ({ href }) => ({ contents: [{ uri: href, text: "every note" }] }));
+  server.registerResource("all", "notes://all", {}, ({ href }) => ({
+    contents: [{ uri: href, text: "every note" }],
+  }));
   return server;
 }
 
@@ -70,14 +76,22 @@ const serve = (legacy) => async (request, response) => {
   const handler = createMcpHandler(() => notes(request.headers.authorization), { legacy });
   const { method, headers } = request;
   const body = method === "POST" ? Readable.toWeb(request) : undefined;
-  const answer = await handler.fetch(new Request(ORIGIN + request.url, { method, headers, body, duplex: "half" }));
+  const answer = await handler.fetch(
+    new Request(ORIGIN + request.url, { method, headers, body, duplex: "half" }),
+  );
   response.writeHead(answer.status, Object.fromEntries(answer.headers));
   Readable.from(answer.body ?? []).pipe(response);
 };
 
 const provider = new RotatingProvider((resource) => resource?.href === `${ORIGIN}/mcp`);
 const app = express();
-app.use(mcpAuthRouter({ provider, issuerUrl: new URL(ORIGIN), resourceServerUrl: new URL(`${ORIGIN}/mcp`) }));
+app.use(
+  mcpAuthRouter({
+    provider,
+    issuerUrl: new URL(ORIGIN),
+    resourceServerUrl: new URL(`${ORIGIN}/mcp`),
+  }),
+);
 app.all("/mcp", requireBearerAuth({ verifier: provider }), serve("stateless"));
 app.all("/open", serve("reject"));
 app.all("/key", (request, response) =>

@@ -125,7 +125,9 @@ export function ToolsForm({ connector, onClose }: Closable & { connector: Connec
       {!form.values.all && (
         <fieldset>
           <legend>Only these tools</legend>
-          <div className="connector-tools">{[...new Set([...server_tools, ...tools])].map(box)}</div>
+          <div className="connector-tools">
+            {[...new Set([...server_tools, ...tools])].map(box)}
+          </div>
         </fieldset>
       )}
     </FormDialog>

@@ -26,7 +26,12 @@ function Settings() {
   const me = useCurrentUser();
   const connections = useGet("/v1/connections");
   // The cards fetch these too. An anchor is found only once all of them have their heights.
-  const lists = [useGet("/v1/github/apps"), useGet("/v1/connectors"), useGet("/v1/tokens"), useGet("/v1/webhooks")];
+  const lists = [
+    useGet("/v1/github/apps"),
+    useGet("/v1/connectors"),
+    useGet("/v1/tokens"),
+    useGet("/v1/webhooks"),
+  ];
   const forAgents = [useGet("/v1/agents"), ...useProfiles()];
   const isLoaded = [connections, ...lists, ...forAgents].every((query) => !query.isPending);
   const anchor = useLocationProperty(() => location.hash.slice(1));
