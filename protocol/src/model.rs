@@ -44,6 +44,8 @@ pub struct ModelEndpoint {
     pub is_gateway: bool,
     /// The model for a session that names none. Without one, the agent chooses.
     pub default_model: Option<String>,
+    /// How many tokens fit in the context of the default model.
+    pub context_tokens: Option<u32>,
     /// The region of Bedrock or Vertex.
     pub region: Option<String>,
     /// The Google Cloud project of Vertex.
@@ -51,6 +53,11 @@ pub struct ModelEndpoint {
 }
 
 impl ModelEndpoint {
+    /// How many tokens fit in a model's context, if berth knows better than the agent.
+    pub fn context_of(&self, model: Option<&str>) -> Option<u32> {
+        self.context_tokens.filter(|_| model == self.default_model.as_deref())
+    }
+
     /// The base URL for the maker's own client of `api`, if the provider serves that API with no
     /// envelope of its own. As in those clients, only OpenAI's URL includes the version.
     pub fn url(&self, api: Api) -> Option<String> {

@@ -157,13 +157,15 @@ fn a_local_model_is_reached_over_plain_http_metered_and_held_to_the_network_leve
         let cost =
             || bed.json(&format!("session show {id}"))["usage"]["cost_usd"].as_f64().unwrap();
         assert_eq!(exec(PROBE).trim(), "1\nallowlist\ncannot count\nonly the routes");
-        // Each response costs $0.003. OpenCode also asks for a title, in its own time.
+        // Each response costs $0.003.
         let uncounted =
             || bed.web().requests("llm.test").len() as i64 - (cost() / 0.003).round() as i64;
         await_value("every response to be counted", uncounted, |count| *count == 0);
         let requests = bed.web().requests("llm.test");
         let asks_for_usage = |body: Value| body["stream_options"]["include_usage"] == true;
         assert!(requests.len() >= 2 && requests.iter().all(|it| asks_for_usage(it.json())));
+
+        assert_eq!(requests[0].json()["max_tokens"], 65_536 / 4, "OpenCode knows the context");
 
         // A reply that its client has abandoned is cut, and still costs an estimate.
         let before = cost();

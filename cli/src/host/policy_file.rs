@@ -155,8 +155,7 @@ impl PolicyFile {
                 bedrock,
                 provider,
                 vertex,
-                model: None,
-                free: None,
+                ..ModelLogin::default()
             };
             ensure!(
                 login.key.is_some() || login.is_gateway(),

@@ -182,7 +182,17 @@ export function ModelForm({ keys, onClose, ...props }: Props) {
           {...form.field("key")}
         />
       )}
-      <TextField label="Default model" placeholder="The agent's own" {...form.field("model")} />
+      <div className="fields">
+        <TextField label="Default model" placeholder="The agent's own" {...form.field("model")} />
+        {isOptional && (
+          <TextField
+            label="Its context, in tokens"
+            inputMode="numeric"
+            placeholder={stored?.context_tokens?.toLocaleString("en") ?? "What the server reports"}
+            {...form.field("context_tokens")}
+          />
+        )}
+      </div>
       {!stored && isOwner && (
         <Checkbox
           label="For the whole team"

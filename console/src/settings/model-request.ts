@@ -27,6 +27,7 @@ export const valuesOf = (stored: Stored, provider: Provider = "anthropic") => ({
   "vertex.project": stored?.vertex?.project ?? "",
   "vertex.region": stored?.vertex?.region ?? "",
   model: stored?.model ?? "",
+  context_tokens: "",
   free: stored?.free ?? false,
   prefer: stored?.preferred ?? false,
   skipsCheck: false,
@@ -99,6 +100,8 @@ export function modelRequest(values: Values, stored: Stored) {
     host_role: awsLogin === "host_role",
   };
   const vertex = { project: text("vertex.project"), region: text("vertex.region") ?? "global" };
+  const tokens = text("context_tokens")?.replaceAll(",", "");
+  if (tokens && !/^\d{1,9}$/.test(tokens)) throw refuse("context_tokens", "Give a whole number.");
   const header = hasKeyHeader(values) ? text("header") : undefined;
   return {
     query: {
@@ -115,6 +118,7 @@ export function modelRequest(values: Values, stored: Stored) {
       bedrock: provider === "bedrock" ? bedrock : null,
       vertex: provider === "vertex" ? vertex : null,
       model: text("model") ?? "",
+      context_tokens: tokens ? Number(tokens) : undefined,
       free: !!base_url && provider !== "foundry" && values.free,
       header,
       prefix: header && (text("prefix") ?? (stored?.prefix == null ? undefined : "")),

@@ -95,8 +95,13 @@ fn judge(login: &ModelLogin, status: u16, body: &[u8]) -> Verdict {
 }
 
 impl Control {
-    /// Tries the login. If it has no model and its server has only one, that becomes its model.
-    pub(super) async fn try_model_key(&self, login: &mut ModelLogin) -> Result<Verdict> {
+    /// Tries the login, and completes it from the server's list of models. With `learn_context`,
+    /// the size of the context that the server reports replaces the stored one.
+    pub(super) async fn try_model_key(
+        &self,
+        login: &mut ModelLogin,
+        learn_context: bool,
+    ) -> Result<Verdict> {
         let sendable = match self.sendable_login(login).await {
             Ok((sendable, _)) => sendable,
             Err(TokenError::Refused(why)) => return Ok(Verdict::Refused(why)),
@@ -129,10 +134,9 @@ impl Control {
             }
             if login.provider() == Provider::OpenAi
                 && login.is_gateway()
-                && login.model.is_none()
                 && let Ok((200, list)) = proxy.call(&format!("{base}/models"), None).await
             {
-                login.model = only_model(&list);
+                learn_from_list(login, &list, learn_context);
             }
             verdict
         };
@@ -141,16 +145,42 @@ impl Control {
     }
 }
 
-fn only_model(list: &[u8]) -> Option<String> {
-    match serde_json::from_slice::<Value>(list).ok()?["data"].as_array()?.as_slice() {
-        [model] => model["id"].as_str().filter(|id| crate::sessions::is_word(id)).map(Into::into),
-        _ => None,
+/// A server's only model becomes the default.
+fn learn_from_list(login: &mut ModelLogin, list: &[u8], learn_context: bool) {
+    let list: Value = serde_json::from_slice(list).unwrap_or_default();
+    let models = list["data"].as_array().map_or(&[][..], Vec::as_slice);
+    if let (None, [only]) = (&login.model, models) {
+        login.model = only["id"].as_str().filter(|id| crate::sessions::is_word(id)).map(Into::into);
+    }
+    let name = login.model.as_deref();
+    let listed = models.iter().find(|model| name.is_some() && model["id"].as_str() == name);
+    // llama.cpp's field, vLLM's, and that of most gateways.
+    let places = ["/meta/n_ctx", "/max_model_len", "/context_length"];
+    let tokens = places.iter().find_map(|place| listed?.pointer(place)?.as_u64());
+    let tokens = tokens.and_then(|tokens| u32::try_from(tokens).ok());
+    if learn_context {
+        login.context_tokens = tokens.filter(|tokens| *tokens > 0).or(login.context_tokens);
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_local_servers_only_model_and_its_context_are_learnt() {
+        let list =
+            br#"{"data": [{"id": "smol.gguf", "meta": {"n_ctx": 2048, "n_ctx_train": 8192}}]}"#;
+        for (model, learn_context, expected) in [
+            (None, true, ("smol.gguf", 2048)),
+            (None, false, ("smol.gguf", 5)),
+            (Some("other".to_owned()), true, ("other", 5)),
+        ] {
+            let mut login = ModelLogin { model, context_tokens: Some(5), ..Default::default() };
+            learn_from_list(&mut login, list, learn_context);
+            assert_eq!((login.model.as_deref().unwrap(), login.context_tokens.unwrap()), expected);
+        }
+    }
 
     #[test]
     fn only_a_plain_refusal_keeps_a_key_from_being_stored() {

@@ -185,11 +185,17 @@ pub(super) fn choose(wanted: &Wanted, keys: &[ConnectedKey]) -> Result<Choice> {
     let default =
         login.model.as_deref().filter(|it| fit(agent, login, Some(*it)) != Fit::Impossible);
     let model = model.or(default).map(str::to_owned);
-    let has_own_models =
-        provider == Provider::Foundry || provider == Provider::OpenAi && login.is_gateway();
-    if model.is_none() && agent == AgentKind::OpenCode && has_own_models {
+    let needs_a_name = match agent {
+        AgentKind::OpenCode => {
+            provider == Provider::Foundry || provider == Provider::OpenAi && login.is_gateway()
+        }
+        // For its default models, Codex sends items that llama.cpp refuses.
+        AgentKind::Codex => login.endpoint().base_url != login.base_url(),
+        _ => false,
+    };
+    if model.is_none() && needs_a_name {
         return Err(unsupported(format!(
-            "the opencode agent does not know which models {} has. Name one with --model",
+            "the {agent} agent does not know which models {} has. Name one with --model",
             login.base_url()
         ))
         .at("model"));
@@ -254,6 +260,9 @@ mod tests {
         }
         let unnamed = json!([{"provider": "openai", "base_url": "https://llm.test"}]);
         assert_eq!(chosen(&unnamed, "opencode"), "model_unsupported");
+        assert_eq!(chosen(&unnamed, "codex"), "openai");
+        let local = json!([{"provider": "openai", "base_url": "http://localhost:8080"}]);
+        assert_eq!(chosen(&local, "codex"), "model_unsupported");
         assert_eq!(chosen(&unnamed, "claude"), "model_key_missing");
     }
 

@@ -48,6 +48,7 @@ impl Logins {
                 .chain(login.secret_headers.into_keys())
                 .collect(),
             model: login.model,
+            context_tokens: login.context_tokens,
             free: login.free == Some(true),
             preferred: latest.is_some() && preferred_at == latest,
         };

@@ -24,6 +24,9 @@ use crate::infra::http::extract::{Caller, Json, Path, Query};
 use crate::infra::http::updates::{MAX_ATTEMPTS, too_many_writers};
 use crate::infra::http::{App, Routes};
 
+/// Agents' instructions and tools alone take up to this many tokens.
+const MIN_CONTEXT_TOKENS: u32 = 16_000;
+
 /// How the keys of providers' own APIs start.
 const KEY_PREFIXES: [(&str, Provider); 5] = [
     ("sk-ant-", Provider::Anthropic),
@@ -79,7 +82,7 @@ async fn connect_model(
         audit::set_detail(serde_json::json!({"url": login.base_url()}));
         let mut warnings = Vec::new();
         if !options.no_verify {
-            match control.try_model_key(&mut login).await? {
+            match control.try_model_key(&mut login, given.context_tokens.is_none()).await? {
                 Verdict::Works => {}
                 Verdict::Unsure(why) => warnings.push(format!("the key may not work: {why}")),
                 Verdict::Refused(why) => {
@@ -87,6 +90,12 @@ async fn connect_model(
                     return Err(ControlError::new(ErrorCode::ModelKeyInvalid, message).at("key"));
                 }
             }
+        }
+        if let Some(tokens) = login.context_tokens.filter(|tokens| *tokens < MIN_CONTEXT_TOKENS) {
+            warnings.push(format!(
+                "the model's context has {tokens} tokens, which an agent's own prompt may fill. \
+                 Give it at least 32,000"
+            ));
         }
         warnings.extend(control.price_warning(&login).await?);
         // A request that names no provider means "use this key".
@@ -138,6 +147,7 @@ fn revised(
         None => given,
     };
     login.model = login.model.map(|name| name.trim().to_owned()).filter(|name| !name.is_empty());
+    login.context_tokens = login.context_tokens.filter(|tokens| *tokens > 0);
     // The proxy sends a token in place of a service account's key.
     let key = match provider {
         Provider::Vertex => Some(Secret::new(PLACEHOLDER)),
@@ -166,6 +176,9 @@ fn revised(
         }
         _ if login.free == Some(true) && !login.is_gateway() => {
             invalid("free", "only the models of a gateway or a local server can be free")
+        }
+        _ if login.context_tokens.is_some() && login.model.is_none() => {
+            invalid("context_tokens", "the size of a context needs a default model. Name one")
         }
         _ if login.model.as_deref().is_some_and(|it| !crate::sessions::is_word(it)) => {
             invalid("model", "that is not the name of a model")

@@ -49,6 +49,10 @@ pub struct ModelLogin {
     /// The model for sessions that name none. An empty one removes the stored one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub model: Option<String>,
+    /// How many tokens fit in the context of `model`, so that an agent that does not know the model
+    /// compacts in time. The default is what the server reports. 0 removes the stored value.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub context_tokens: Option<u32>,
     /// Whether every model at `base_url` costs nothing. Only an owner may set it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub free: Option<bool>,
@@ -150,6 +154,7 @@ impl ModelLogin {
             host_role: bedrock.host_role && self.key.is_none(),
             ..bedrock
         });
+        let is_same_model = self.model.is_none() || self.model == old.model;
         let vertex = match (self.vertex, old.vertex) {
             (Some(new), Some(old)) => Some(Vertex {
                 project: new.project.or(old.project),
@@ -168,6 +173,7 @@ impl ModelLogin {
             bedrock: self.bedrock.or(old_bedrock),
             vertex,
             model: self.model.or(old.model),
+            context_tokens: self.context_tokens.or(old.context_tokens.filter(|_| is_same_model)),
             free: self.free.or(old.free),
         }
     }
@@ -231,6 +237,7 @@ impl ModelLogin {
             key: Secret::new(PLACEHOLDER),
             is_gateway: self.is_gateway(),
             default_model: self.model.clone(),
+            context_tokens: self.context_tokens,
             region: self.region().map(Into::into),
             project: self.vertex.as_ref().and_then(|vertex| vertex.project.clone()),
         }
@@ -245,6 +252,7 @@ impl ModelLogin {
             bedrock: self.bedrock.map(|bedrock| Bedrock { access_key_id: None, ..bedrock }),
             vertex: self.vertex,
             model: self.model,
+            context_tokens: self.context_tokens,
             ..Self::new(Secret::new(PLACEHOLDER))
         }
     }
@@ -311,6 +319,8 @@ pub struct ModelKey {
     pub header_names: Vec<String>,
     /// The model for sessions that name none.
     pub model: Option<String>,
+    /// How many tokens fit in the context of `model`, if that is known.
+    pub context_tokens: Option<u32>,
     /// Whether its models cost nothing.
     pub free: bool,
     /// Whether it comes first among the keys of its scope.

@@ -23,7 +23,7 @@ pub(super) fn serve(scratch: &Path, request: &RecordedRequest) -> Response<Bytes
     let route = request.route().rsplit_once("/v1/").map(|(_, route)| route);
     let answer = match (request.method.as_str(), route) {
         ("GET", Some("models")) => {
-            let model = json!({"id": "house-model", "object": "model"});
+            let model = json!({"id": "house-model", "object": "model", "meta": {"n_ctx": 65_536}});
             Ok(json_response(200, json!({"object": "list", "data": [model]})))
         }
         ("POST", Some("responses" | "chat/completions")) if !body["model"].is_string() => {

@@ -28,6 +28,10 @@ pub(crate) struct Connect {
     /// The model for sessions that name none. An empty name removes it
     #[arg(long)]
     model: Option<String>,
+    /// How many tokens fit in that model's context, so that agents compact in time. 0 removes it
+    /// [default: what the server reports]
+    #[arg(long, value_name = "N")]
+    context_tokens: Option<u32>,
     /// Use this provider for the sessions that could use several
     #[arg(long)]
     prefer: bool,
@@ -106,6 +110,7 @@ impl Connect {
             }),
             vertex: (project.is_some() || region.is_some()).then_some(Vertex { project, region }),
             model: self.model.clone(),
+            context_tokens: self.context_tokens,
             free: self.free,
         })
     }

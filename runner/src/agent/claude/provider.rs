@@ -70,4 +70,7 @@ pub(super) fn set_variables(
     for (size, own) in ["HAIKU", "SONNET", "OPUS"].into_iter().zip(own.into_iter().cycle()) {
         variables.entry(format!("ANTHROPIC_DEFAULT_{size}_MODEL")).or_insert(own.clone());
     }
+    if let Some(tokens) = model.context_tokens.filter(|_| own.is_some()) {
+        variables.entry("CLAUDE_CODE_MAX_CONTEXT_TOKENS".into()).or_insert(tokens.to_string());
+    }
 }

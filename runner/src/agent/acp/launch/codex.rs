@@ -28,6 +28,10 @@ pub(super) fn configure(launcher: &Launcher<'_>, command: &mut Command) -> Resul
     if let Some(model) = &launcher.model {
         config["model"] = json!(model);
     }
+    // It takes an unknown model's context to be as large as GPT's, and would never compact.
+    if let Some(tokens) = endpoint.context_of(launcher.model.as_deref()) {
+        config["model_context_window"] = json!(tokens);
+    }
     // Only OpenAI's own servers have this tool.
     if endpoint.is_gateway {
         config["web_search"] = json!("disabled");

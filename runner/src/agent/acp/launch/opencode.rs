@@ -78,6 +78,11 @@ fn forced_settings(endpoint: &ModelEndpoint, model: Option<&str>) -> Option<Valu
         // It refuses a model that is not in its list, and withholds images from one that it adds.
         let modalities = json!({"input": ["text", "image", "pdf"], "output": ["text"]});
         provider["models"] = json!({model: {"modalities": modalities}});
+        // Without this it asks for 32,000 tokens of output, and compacts only after an error.
+        if let Some(tokens) = endpoint.context_of(Some(model)) {
+            let output = (tokens / 4).min(32_000);
+            provider["models"][model]["limit"] = json!({"context": tokens, "output": output});
+        }
     }
     let mut settings = json!({
         "enabled_providers": [name],
