@@ -1,6 +1,6 @@
 //! Choosing a git host's kind, and what the tests of each kind share.
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::api::call;
 use crate::bed::{Bed, GIT_TOKEN, Remote, await_value, with_berth};
@@ -14,13 +14,27 @@ pub(crate) fn poll_now(bed: &Bed, routine: &str) {
     bed.berth(&format!("routine update {routine} --max-runs-per-hour {limit}")).ok();
 }
 
+#[track_caller]
+fn get(bed: &Bed, route: &str) -> Value {
+    let token = format!("Bearer {}", bed.api().1);
+    let (status, body) = call(bed, &format!("GET {route}"), &[("authorization", &token)], "");
+    assert_eq!(status, 200, "{body}");
+    serde_json::from_str(&body).unwrap()
+}
+
+/// Asserts that a search finds this repository, and that its default branch `main` comes first.
+#[track_caller]
+pub(crate) fn assert_offered(bed: &Bed, search: &str, url: &str) {
+    // A host that is slow to answer is left out.
+    let found = || get(bed, &format!("/v1/repositories?search={search}")).to_string();
+    await_value("the repository", found, |found| found.contains(&format!("\"{url}\"")));
+    let branches = get(bed, &format!("/v1/repositories/branches?repository={url}"));
+    assert_eq!(branches[0], json!({"name": "main", "is_default": true}));
+}
+
 /// What the console shows of a session's pull request, such as `open: test failure`.
 pub(crate) fn pull_request_status(bed: &Bed, session: &str) -> String {
-    let token = format!("Bearer {}", bed.api().1);
-    let line = format!("GET /v1/sessions/{session}/pull-request");
-    let (status, body) = call(bed, &line, &[("authorization", &token)], "");
-    assert_eq!(status, 200, "{body}");
-    let found: Value = serde_json::from_str(&body).unwrap();
+    let found = get(bed, &format!("/v1/sessions/{session}/pull-request"));
     let text = |value: &Value| value.as_str().unwrap().to_owned();
     let checks = found["checks"].as_array().unwrap().iter();
     let checks: Vec<_> =
@@ -64,7 +78,7 @@ fn a_plain_host_gets_git_alone_until_its_kind_is_named() {
         let pulls = "curl -s https://git.test/api/v3/repos/acme/private/pulls";
         let session =
             bed.shell(&repo, &format!("git commit -qm a --allow-empty; git push -q; {pulls}"));
-        assert!(session.ok().contains("Not Found"), "{session:?}");
+        assert!(session.ok().contains("git.test is not allowed"), "{session:?}");
         assert_eq!(remote.git("branch").lines().count(), 2);
 
         assert_eq!(connect("git.test --forge github"), "github");

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use crate::bed::{
     Bed, ORDINARY_USER, Output, await_value, eventually, fixture, run_ok, with_berth,
 };
-use crate::forges::{await_auto_fix_output, poll_now, pull_request_status};
+use crate::forges::{assert_offered, await_auto_fix_output, poll_now, pull_request_status};
 
 const SITE: &str = "https://git.test:3000";
 const PASSWORD: &str = "a-long-password";
@@ -205,6 +205,8 @@ fn pull_requests_triggers_and_auto_fix_work_and_nothing_merges() {
         assert!(
             bed.berth_with_input("git connect git.test:3000", &token).ok().contains("as Gitea")
         );
+
+        assert_offered(bed, "acme/ap", &format!("{SITE}/acme/app"));
 
         // By polling.
         let repo = format!("--repo {SITE}/acme/app");

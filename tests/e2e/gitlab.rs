@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use crate::bed::{
     Bed, GIT_TOKEN, GITLAB_PROJECT, HttpResponse, Output, Remote, await_value, fixture, with_berth,
 };
-use crate::forges::{await_auto_fix_output, poll_now, pull_request_status};
+use crate::forges::{assert_offered, await_auto_fix_output, poll_now, pull_request_status};
 
 fn connect(bed: &Bed) -> Remote {
     let remote = Remote::new(bed, &format!("gitlab.test/{GITLAB_PROJECT}"), "main");
@@ -65,6 +65,7 @@ fn glab_reads_comments_and_opens_but_never_merges() {
 fn a_merge_request_is_opened_continued_fixed_and_triggers_a_routine() {
     with_berth(|bed| {
         let remote = connect(bed);
+        assert_offered(bed, "team", remote.url.trim_end_matches(".git"));
         let repo = format!("--repo {}", remote.url);
         let report =
             r#"grep -E '"(body|title)"' "$BERTH_TRIGGER_FILE" | cut -d'"' -f4 | xargs; cat file"#;
