@@ -72,6 +72,82 @@ export interface paths {
         patch?: never;
         trace?: never;
     };
+    "/v1/agents": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /** Lists the agents, with their versions and stored copies. */
+        get: operations["list_agents"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/v1/agents/{name}": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        get?: never;
+        /** Adds an agent that speaks the Agent Client Protocol, or replaces its definition. For owners. */
+        put: operations["add_agent"];
+        post?: never;
+        /**
+         * Removes an agent and its stored copies. For owners.
+         * @description A built-in agent goes back to its tested version, which is installed at its next use. Sessions
+         *     that have a custom agent keep its definition.
+         */
+        delete: operations["remove_agent"];
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/v1/agents/{name}/import": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        get?: never;
+        put?: never;
+        /** Stores an uploaded layer as a copy of an agent for every pool, and pins its version. For owners. */
+        post: operations["import_agent"];
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/v1/agents/{name}/install": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        get?: never;
+        put?: never;
+        /**
+         * Queues a session that installs an agent, and is then archived. For owners.
+         * @description Unless the runner of `berth up` installs it, the copy serves only the pool that installed it.
+         */
+        post: operations["install_agent"];
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
     "/v1/attachments/{digest}": {
         parameters: {
             query?: never;
@@ -333,6 +409,30 @@ export interface paths {
         patch?: never;
         trace?: never;
     };
+    "/v1/connections/git/{host}/webhook": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        get?: never;
+        put?: never;
+        /**
+         * Creates the secret for the caller's own webhooks on a git host, and shows it once. Any earlier
+         *     secret stops working.
+         */
+        post: operations["rotate_git_receiver"];
+        /**
+         * Removes the secret for the caller's own webhooks on a git host. Their repositories there are
+         *     polled again.
+         */
+        delete: operations["remove_git_receiver"];
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
     "/v1/connections/github/{host}": {
         parameters: {
             query?: never;
@@ -401,14 +501,114 @@ export interface paths {
         };
         get?: never;
         /**
-         * Stores the caller's model key, or as an owner the fallback for everyone. The stored gateway,
-         *     headers and Bedrock settings stay unless others are given. None of them is carried over to
-         *     another host.
+         * Stores the caller's key for a provider, or as an owner the fallback for everyone. The provider's
+         *     stored settings stay unless others are given. None of them is carried over to another host.
+         * @description A key that the provider refuses is not stored. If the check shows some other problem, the
+         *     response header `berth-warning` describes it.
          */
         put: operations["connect_model"];
         post?: never;
         /** Removes a model key. */
         delete: operations["disconnect_model"];
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/v1/connector-sign-ins": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        get?: never;
+        put?: never;
+        /**
+         * Begins an OAuth sign-in for a connector.
+         * @description Send the user's browser to `url`. When it returns to `redirect_uri`, finish the sign-in.
+         */
+        post: operations["begin_connector_sign_in"];
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/v1/connector-sign-ins/finish": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        get?: never;
+        put?: never;
+        /** Finishes an OAuth sign-in, tries the server, and stores the connector. */
+        post: operations["finish_connector_sign_in"];
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/v1/connectors": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /** Lists the caller's connectors, without their secrets. */
+        get: operations["list_connectors"];
+        put?: never;
+        /**
+         * Adds a connector that has a fixed token, or needs none.
+         * @description The server is tried first. If that fails, nothing is stored.
+         */
+        post: operations["add_connector"];
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/v1/connectors/{name}": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        get?: never;
+        put?: never;
+        post?: never;
+        /**
+         * Removes a connector.
+         * @description Running sessions lose it, and its authorization server is asked to revoke its tokens.
+         */
+        delete: operations["remove_connector"];
+        options?: never;
+        head?: never;
+        /**
+         * Changes which of a connector's tools sessions may call.
+         * @description It applies to running sessions too.
+         */
+        patch: operations["update_connector"];
+        trace?: never;
+    };
+    "/v1/connectors/{name}/test": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        get?: never;
+        put?: never;
+        /** Tries a connector, and reads its server's tools again. */
+        post: operations["test_connector"];
+        delete?: never;
         options?: never;
         head?: never;
         patch?: never;
@@ -631,6 +831,27 @@ export interface paths {
         patch?: never;
         trace?: never;
     };
+    "/v1/git/webhooks/{host}/{holder}": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        get?: never;
+        put?: never;
+        /**
+         * Receives a webhook from a git host that the user `holder` has connected.
+         * @description GitLab sends the secret in `X-Gitlab-Token`. Gitea and Forgejo sign the body in
+         *     `X-Gitea-Signature`. Unknown events are ignored, and so is a repeat within a week.
+         */
+        post: operations["take_git_delivery"];
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
     "/v1/github/apps": {
         parameters: {
             query?: never;
@@ -793,6 +1014,41 @@ export interface paths {
         patch: operations["patch_git_identity"];
         trace?: never;
     };
+    "/v1/model-prices": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /** Lists the prices of models: the team's, those from the server's flags, and the built-in ones. */
+        get: operations["list_prices"];
+        /** Sets a model's price. It applies from each session's next request. For owners. */
+        put: operations["set_price"];
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/v1/model-prices/{model}": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        get?: never;
+        put?: never;
+        post?: never;
+        /** Removes a price that an owner has set. For owners. */
+        delete: operations["remove_price"];
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
     "/v1/orchestrator/census": {
         parameters: {
             query?: never;
@@ -872,6 +1128,66 @@ export interface paths {
         put?: never;
         /** Records that the caller has seen how their sessions' latest turns ended. */
         post: operations["mark_seen"];
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/v1/profiles/{whose}": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /** Lists the files of the caller's profile (`user`), or of the team's (`team`). */
+        get: operations["show_profile"];
+        /**
+         * Replaces a profile. The team's is for owners.
+         * @description The server checks the paths. It is `berth profile push` that leaves out files with keys in them.
+         */
+        put: operations["put_profile"];
+        post?: never;
+        /** Removes a profile. The team's is for owners. */
+        delete: operations["clear_profile"];
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/v1/repositories": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /**
+         * Lists up to 50 of the repositories that the caller's git tokens can reach, the most recently
+         *     active first.
+         * @description A host that refuses, or does not answer in four seconds, is left out.
+         */
+        get: operations["list_repositories"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/v1/repositories/branches": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /** Lists up to 100 of a repository's branches, its default branch first. */
+        get: operations["list_branches"];
+        put?: never;
+        post?: never;
         delete?: never;
         options?: never;
         head?: never;
@@ -1077,6 +1393,24 @@ export interface paths {
         patch?: never;
         trace?: never;
     };
+    "/v1/runner/leases/{session}/{epoch}/agent": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        get?: never;
+        /** Stores the agent that the runner was told to install, or says that it could not. */
+        put: operations["store_agent"];
+        /** Gives the stored copy of the session's agent, or the task of installing it. */
+        post: operations["request_agent"];
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
     "/v1/runner/leases/{session}/{epoch}/blobs/{digest}": {
         parameters: {
             query?: never;
@@ -1089,6 +1423,26 @@ export interface paths {
         /** Uploads a layer. */
         put: operations["upload_layer"];
         post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/v1/runner/leases/{session}/{epoch}/connector-access": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        get?: never;
+        put?: never;
+        /**
+         * Gives a sandbox's proxy the URL, the allowed tools and a fresh token of one of the session's
+         *     connectors.
+         */
+        post: operations["read_connector_access"];
         delete?: never;
         options?: never;
         head?: never;
@@ -1179,6 +1533,23 @@ export interface paths {
         };
         /** The session's egress policy. It has its secrets only if the pool's isolation is a sandbox. */
         get: operations["read_policy"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/v1/runner/leases/{session}/{epoch}/profiles/{whose}": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /** Downloads the files of one of the session's profiles. One that has been cleared has none. */
+        get: operations["download_profile"];
         put?: never;
         post?: never;
         delete?: never;
@@ -1529,7 +1900,7 @@ export interface paths {
             path?: never;
             cookie?: never;
         };
-        /** A tar of Claude Code's transcript, as it lies in a project's folder. */
+        /** A tar of the agent's own record of the conversation, in that agent's format. */
         get: operations["conversation"];
         put?: never;
         post?: never;
@@ -1806,7 +2177,7 @@ export interface paths {
             cookie?: never;
         };
         /**
-         * Asks GitHub for the state and the checks of the session's pull request, with its owner's token.
+         * Asks the git host for the state and the checks of the session's pull request, with its owner's token.
          *     For its owner.
          */
         get: operations["show_pull_request"];
@@ -1816,6 +2187,27 @@ export interface paths {
          *     turns push too.
          */
         post: operations["propose"];
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/v1/sessions/{id}/repositories": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        get?: never;
+        put?: never;
+        /**
+         * Queues a turn that clones one more repository into the session.
+         * @description The agent has no part in that turn. If it succeeds, the repository has the same token and push
+         *     rules as those that the session started with.
+         */
+        post: operations["add_repository"];
         delete?: never;
         options?: never;
         head?: never;
@@ -2332,18 +2724,80 @@ export interface components {
             /** Format: date-time */
             server_time: string;
         };
-        /**
-         * @description The program that answers a session's messages: Claude Code, or a shell that runs each as a
-         *     script.
-         * @enum {string}
-         */
-        AgentKind: "claude" | "shell";
-        /** @description The settings of the claude agent that can change between turns. An omitted one stays as it is. */
+        /** @description An agent that sessions can run. */
+        Agent: {
+            custom?: components["schemas"]["CustomAgent"] | null;
+            /** @description The copies that berth has stored. */
+            installs: components["schemas"]["InstalledAgent"][];
+            name: components["schemas"]["AgentKind"];
+            /** @description Its makers' npm package, if berth knows it. */
+            package?: string | null;
+            /** @description Whether an owner chose the version. Otherwise an upgrade of berth may change it. */
+            pinned: boolean;
+            /** @description The version that this release of berth was tested with. */
+            tested_version?: string | null;
+            /** @description The version that sessions use. For a custom agent, it stands for the install script. */
+            version?: string | null;
+        };
+        /** @description The response to a runner that needs an agent. */
+        AgentGrant: {
+            /** @description Whether an owner chose the version. */
+            pinned: boolean;
+            state: components["schemas"]["AgentState"];
+            version: string;
+        };
+        /** @description A copy of an agent that was installed elsewhere, and uploaded. */
+        AgentImport: {
+            architecture: components["schemas"]["Architecture"];
+            /** @description Has the folder `bin`, with the agent's program. */
+            layer: components["schemas"]["Layer"];
+            /** @description The version that it is, which becomes pinned. The default is the one that sessions use. */
+            version?: string | null;
+        };
+        /** @description A request to install an agent ahead of its first use. */
+        AgentInstall: {
+            /** @description Whether to install it even if a copy is stored. */
+            force?: boolean;
+            /** @description The name or id of the pool that installs it. The default is the built-in pool. */
+            pool?: string | null;
+            /** @description The version to pin, once it is installed. The default is the one that sessions use. */
+            version?: string | null;
+        };
+        AgentKind: string;
+        /** @description How an install that a runner was granted has ended. */
+        AgentOutcome: {
+            architecture: components["schemas"]["Architecture"];
+            layer?: components["schemas"]["Layer"] | null;
+            version: string;
+        };
+        /** @description A runner's request for its session's agent. */
+        AgentQuery: {
+            architecture: components["schemas"]["Architecture"];
+            /** @description Whether the runner asks for the right to install it, if it is missing. */
+            claim: boolean;
+            /** @description Whether the server should delay its response while another session installs it. */
+            wait: boolean;
+        };
+        /** @description The settings of an agent that can change between turns. An omitted one stays as it is. */
         AgentSettings: {
-            /** @description A model's name or alias. `default` is the model that Claude Code chooses. */
+            /** @description A model's name or alias. For Claude Code, `default` is the model that it chooses. */
             model?: string | null;
-            /** @description Claude Code's permission mode. */
+            /** @description The permission mode, such as `plan`. Only Claude Code has `auto`. */
             permission_mode?: string | null;
+        };
+        /** @description Whether a runner can have a stored copy of an agent. */
+        AgentState: {
+            /** @enum {string} */
+            grant: "ready";
+            layer: components["schemas"]["Layer"];
+        } | {
+            /** @enum {string} */
+            grant: "missing";
+        } | {
+            fallback?: components["schemas"]["InstalledAgent"] | null;
+            /** @enum {string} */
+            grant: "install";
+            image?: components["schemas"]["ImageContent"] | null;
         };
         /** @description What a session may still spend on the model. */
         Allowance: {
@@ -2405,6 +2859,11 @@ export interface components {
              */
             settings?: components["schemas"]["SettingChange"][];
         };
+        /**
+         * @description A CPU architecture, as `uname -m` names it.
+         * @enum {string}
+         */
+        Architecture: "x86_64" | "aarch64";
         /** @description A session that a runner has claimed, with everything needed to start it. */
         Assignment: {
             checkpoint?: components["schemas"]["Checkpoint"] | null;
@@ -2553,9 +3012,12 @@ export interface components {
             region: string;
             service: string;
         };
-        /** @description The settings for a model on Amazon Bedrock. */
+        /** @description The settings for Amazon Bedrock. With only a region, `key` is a Bedrock API key. */
         Bedrock: {
-            access_key_id: string;
+            /** @description With this, `key` is the AWS secret access key. */
+            access_key_id?: string | null;
+            /** @description Whether to use the AWS role of the server's host. Only an owner may set it. */
+            host_role?: boolean;
             region: string;
         };
         Binary: string;
@@ -2592,6 +3054,11 @@ export interface components {
              * @default []
              */
             denied_hosts: components["schemas"]["HostRule"][];
+            /**
+             * @description Whether Docker is forbidden.
+             * @default false
+             */
+            deny_docker: boolean;
             /**
              * Format: int64
              * @default null
@@ -2649,7 +3116,10 @@ export interface components {
         /** @description A CI check or commit status on a pull request. */
         Check: {
             name: string;
-            /** @description GitHub's name for the status, such as `success`, `failure` or `in_progress`. */
+            /**
+             * @description GitHub's name for the status, such as `success`, `failure` or `in_progress`, on
+             *     every kind of git host.
+             */
             status: string;
             url: string;
         };
@@ -2662,19 +3132,94 @@ export interface components {
         };
         /** @description The accounts that a user has connected, without their secrets. */
         Connections: {
+            /** @description The kind of each git host. */
+            git_forges: {
+                [key: string]: components["schemas"]["Forge"];
+            };
             /** @description The git hosts for which the user has stored a token. */
             git_hosts: string[];
             /** @description The stored user name for each git host that has one. */
             git_usernames: {
                 [key: string]: string;
             };
-            /** @description The GitHub hosts for which the user has a webhook secret. */
+            /** @description The git hosts for which the user has a webhook secret. */
             github_webhooks: string[];
             /** @description Whether the team has a model key, which serves users who have none. */
             has_team_model_key: boolean;
             model?: components["schemas"]["ModelScope"] | null;
             /** @description The stored model keys that this user may replace. */
             model_keys: components["schemas"]["ModelKey"][];
+            /** @description The providers for which this user or the team has a key. */
+            model_providers: components["schemas"]["Provider"][];
+        };
+        /** @description A connector, without its secrets. */
+        Connector: {
+            auth: components["schemas"]["ConnectorAuth"];
+            /** @description Present if the user must sign in again. */
+            error: string | null;
+            name: string;
+            /** @description The tools that the server offered when it was last tried. */
+            server_tools: string[];
+            /** @description The tools that sessions may call. If it is empty, they may use all that the server offers. */
+            tools: string[];
+            /** @description The server's URL. Its query is left out, because it may hold a key. */
+            url: string;
+        };
+        /** @description What a proxy needs to call a connector. */
+        ConnectorAccess: {
+            /** @description The header for the token, if it is not a bearer token. */
+            header?: string | null;
+            /**
+             * Format: int64
+             * @description When to ask again.
+             */
+            renew_in_secs: number;
+            token?: components["schemas"]["Secret"] | null;
+            /** @description The allowed tools. If it is empty, every request is allowed. */
+            tools: string[];
+            url: components["schemas"]["Secret"];
+        };
+        /** @description A proxy's request for what it needs to call a connector. */
+        ConnectorAccessRequest: {
+            name: string;
+            refused?: components["schemas"]["Digest"] | null;
+        };
+        /**
+         * @description How berth authenticates to a connector's server.
+         * @enum {string}
+         */
+        ConnectorAuth: "none" | "token" | "oauth";
+        /** @description A request from a session to one of its connectors. */
+        ConnectorCall: {
+            /** @description The first 1,000 characters of the arguments' JSON. */
+            arguments: string | null;
+            connector: string;
+            error: components["schemas"]["Failure"] | null;
+            /** @description The MCP method, such as `tools/call`. It is empty if the request could not be read. */
+            method: string;
+            /** @description The tool, prompt or resource that the request names. */
+            name: string | null;
+        };
+        /** @description A sign-in that waits for the user's browser. It is valid for 15 minutes. */
+        ConnectorSignIn: {
+            /** @description The sign-in's details, encrypted. Keep it until the browser returns. */
+            flow: string;
+            /** @description The `state` that the browser will return with. */
+            state: string;
+            /** @description The page to send the browser to. */
+            url: string;
+        };
+        /** @description A request to finish a sign-in. */
+        ConnectorSignInResult: {
+            /** @description The `flow` of the sign-in. */
+            flow: string;
+            /** @description The query of the URL that the browser returned to, without the `?`. */
+            query: components["schemas"]["Secret"];
+        };
+        /** @description A change to a connector. */
+        ConnectorUpdate: {
+            /** @description The tools that sessions may call. An empty list allows all that the server offers. */
+            tools: string[];
         };
         /**
          * @description Unpacks a tar archive in the sandbox. The client sends frames, and the guest answers with
@@ -2733,6 +3278,17 @@ export interface components {
         CredentialWithSecret: components["schemas"]["Credential"] & {
             secret: components["schemas"]["Secret"];
         };
+        /** @description An agent that an owner has added. It speaks the Agent Client Protocol on stdin and stdout. */
+        CustomAgent: {
+            /**
+             * @description The program and its arguments. The program is looked for in what the script installed, and
+             *     then in the session's `PATH`.
+             */
+            command: string[];
+            /** @description A bash script that installs it in `$BERTH_AGENT_DIR`. Without one, the image must have it. */
+            install_script?: string | null;
+            provider?: components["schemas"]["Provider"] | null;
+        };
         /** @description The usage on one UTC day. */
         DailyUsage: {
             /** Format: double */
@@ -2783,6 +3339,7 @@ export interface components {
             cpus: number;
             /** Format: int64 */
             disk_bytes?: number | null;
+            docker?: boolean;
             /** Format: int64 */
             memory_bytes: number;
             network: components["schemas"]["NetworkLevel"];
@@ -2793,6 +3350,7 @@ export interface components {
         };
         /** @description One decision of the proxy, on a tunnelled connection or on an inspected request. */
         EgressRecord: {
+            connector?: components["schemas"]["ConnectorCall"] | null;
             decision: components["schemas"]["Decision"];
             host: components["schemas"]["Host"];
             /** @description For a denial, the message that the client received. */
@@ -2854,6 +3412,11 @@ export interface components {
              */
             cache_key_files: string[];
             /**
+             * @description The shell command that runs the first repository's tests. The agent is told of it.
+             * @default null
+             */
+            check: string | null;
+            /**
              * Format: int32
              * @description How many commits of each branch to clone. The default is the whole history.
              * @default null
@@ -2865,17 +3428,34 @@ export interface components {
              */
             commit_trailer: boolean;
             /**
+             * @description The connectors that its sessions get, by name. Each user's own are used.
+             * @default []
+             */
+            connectors: string[];
+            /**
              * Format: double
              * @description The sandbox's CPU limit, in cores.
              * @default 4
              */
             cpus: number;
             /**
+             * @description Sessions use the first repository's dev container. This is the path of its
+             *     `devcontainer.json`, or of a folder to look for one in. `.` is the repository's root.
+             * @default null
+             */
+            devcontainer: string | null;
+            /**
              * Format: int64
              * @description The sandbox's disk limit. The default is a third of the runner's disk, up to 100 GiB.
              * @default null
              */
             disk_bytes: number | null;
+            /**
+             * @description Whether sessions can run Docker. In a container, that lets them use more of the host's
+             *     kernel.
+             * @default false
+             */
+            docker: boolean;
             /**
              * Format: int64
              * @description How long a session may be idle before it is suspended.
@@ -2938,6 +3518,12 @@ export interface components {
              */
             shared: boolean;
             /**
+             * @description Set this to install nothing when there is no setup script. Otherwise berth detects each
+             *     repository's toolchains and dependencies, and installs those.
+             * @default false
+             */
+            skip_detection: boolean;
+            /**
              * @description A bash script that runs each time a sandbox starts.
              * @default null
              */
@@ -2992,6 +3578,9 @@ export interface components {
          *     - `nothing_to_export`: The session has no such repository, conversation or files to export.
          *     - `idempotency_key_reused`: The `Idempotency-Key` was already used for a different request.
          *     - `model_key_missing`: The agent needs a model key, and none is stored.
+         *     - `model_key_invalid`: The provider refused the model key, so it was not stored.
+         *     - `model_unsupported`: The agent, the provider and the model cannot work together.
+         *     - `agent_unsupported`: The session's agent cannot do what was asked.
          *     - `repository_unreadable`: The git host did not let the server read the repository.
          *     - `pull_request_unreadable`: The repository can be read, but the pull request cannot.
          *     - `branch_not_allowed`: A session cannot push to this branch or pull request.
@@ -3000,6 +3589,7 @@ export interface components {
          *     - `upload_missing`: The request names an upload that was never stored, or has expired.
          *     - `upload_corrupt`: The upload was cut short, or does not match its digest. Send it again.
          *     - `upload_expired`: The session's upload has been deleted, so the session cannot be retried.
+         *     - `repository_attached`: The session already has that repository, or is about to add it.
          *     - `server_stopping`: The server began to shut down during the request.
          *     - `upgrade_required`: The request is not a WebSocket upgrade, usually because a proxy removed its headers.
          *     - `session_not_running`: The session has no sandbox at the moment, and this request does not wake it.
@@ -3030,8 +3620,15 @@ export interface components {
          *     - `environment_in_use`: A session, routine or pool still uses the environment.
          *     - `ceiling_exceeded`: A member's private environment exceeds one of the team's ceilings.
          *     - `image_not_found`: There is no such image, or it serves only another pool.
+         *     - `unknown_agent`: No agent has this name.
          *     - `credential_not_found`: The environment has no such credential.
          *     - `name_taken`: An environment, credential, routine, webhook, pool or user already has this name.
+         *     - `connector_not_found`: The user has no connector with this name.
+         *     - `connector_failed`: The connector's server could not be reached, or did not answer like an MCP server.
+         *     - `connector_token_refused`: The connector's server refused its token, or needs one.
+         *     - `connector_sign_in_failed`: The connector's OAuth sign-in could not be begun or finished.
+         *     - `connector_signed_out`: The connector's OAuth tokens no longer work, so its owner must sign in again.
+         *     - `connector_tool_denied`: The connector's list of tools does not allow this request.
          *     - `owner_role_required`: Only a user with the role `owner` may do this.
          *     - `session_read_only`: The session is shared read-only, and only its owner may do this.
          *     - `user_not_found`: There is no such user.
@@ -3046,10 +3643,10 @@ export interface components {
          *     - `routine_paused`: The routine is paused.
          *     - `run_in_progress`: The routine's last run has not finished, and its runs may not overlap.
          *     - `session_deleted`: The run was cancelled because its session was deleted.
-         *     - `sender_not_allowed`: The GitHub account that caused the event may not trigger the routine.
+         *     - `sender_not_allowed`: The account that caused the event may not trigger the routine.
          *     - `webhook_not_found`: There is no such webhook.
          *     - `webhook_failed`: The webhook's server could not be reached, or did not accept the notification.
-         *     - `invalid_signature`: A webhook from GitHub is not signed with the stored secret.
+         *     - `invalid_signature`: A webhook from a git host is not signed with the stored secret.
          *     - `cannot_push`: The session has no repository that it can push to.
          *     - `pull_request_not_found`: The session has no pull request.
          *     - `pull_request_not_open`: The session's branch has no open pull request.
@@ -3061,6 +3658,11 @@ export interface components {
          *     - `github_forbidden`: GitHub refused the user's token.
          *     - `github_rate_limited`: GitHub's rate limit was reached. `Retry-After` says when it ends.
          *     - `github_unavailable`: GitHub could not be reached, or failed. Try again.
+         *     - `forge_unsupported`: This needs a forge's API, and berth uses only git on the repository's host.
+         *     - `forge_not_found`: GitLab, Gitea or Forgejo has no such repository or resource, or the repository has moved.
+         *     - `forge_forbidden`: GitLab, Gitea or Forgejo refused the user's token.
+         *     - `forge_rate_limited`: The rate limit of GitLab, Gitea or Forgejo was reached. `Retry-After` says when it ends.
+         *     - `forge_unavailable`: GitLab, Gitea or Forgejo could not be reached, or failed. Try again.
          *     - `cost_limit_reached`: The session, its owner or its routine has spent its limit on cost.
          *     - `daily_cost_limit_reached`: The user or the routine has spent its daily budget, so no turn starts before 00:00 UTC.
          *     - `concurrency_limit_reached`: The user or the routine has reached its limit on concurrent sessions.
@@ -3079,9 +3681,14 @@ export interface components {
          *     - `checkout_failed`: A repository could not be checked out.
          *     - `setup_script_failed`: The environment's setup script failed or timed out.
          *     - `snapshot_failed`: The setup script's result could not be saved as a snapshot.
+         *     - `docker_failed`: Docker could not be installed, or did not start.
+         *     - `devcontainer_invalid`: The repository's `devcontainer.json` is missing, or cannot be used.
+         *     - `devcontainer_build_failed`: The dev container's image could not be pulled or built.
+         *     - `devcontainer_command_failed`: A lifecycle command of the dev container, or the start of its services, failed or timed out.
          *     - `start_script_failed`: The environment's start script failed or timed out.
          *     - `resume_failed`: The session's last checkpoint could not be restored.
          *     - `agent_not_found`: The agent's program is not installed on the runner.
+         *     - `agent_install_failed`: berth could not install the agent.
          *     - `agent_start_failed`: The agent, or the operator's wrapper around it, did not start.
          *     - `settings_refused`: The runner refuses the repository's agent settings.
          *     - `sandbox_failed`: The sandbox, or the process that supervises it, failed.
@@ -3110,6 +3717,7 @@ export interface components {
          *     - `not_signed_in`: The command has no server to use, or no token for it.
          *     - `browser_flow_failed`: A step in the browser was refused or timed out.
          *     - `cancelled`: The user declined a confirmation, or pressed Ctrl-C to stop waiting.
+         *     - `confirmation_required`: The command needs the user's agreement, and has no terminal to ask on.
          *     - `ambiguous_session`: More than one session matches.
          *     - `not_a_git_checkout`: The folder is not in a git checkout.
          *     - `git_failed`: git is missing or failed on this machine.
@@ -3129,7 +3737,7 @@ export interface components {
          *     - `unknown`: A failure that berth 0.1.0 stored. It had no codes.
          * @enum {string}
          */
-        ErrorCode: "invalid_request" | "unauthenticated" | "forbidden" | "not_found" | "conflict" | "too_large" | "rate_limited" | "server_disk_full" | "internal_error" | "route_not_found" | "method_not_allowed" | "invalid_json" | "unknown_server_name" | "version_conflict" | "session_archived" | "session_not_found" | "session_failed" | "session_stopping" | "invalid_session_state" | "session_queue_full" | "turn_not_current" | "message_not_queued" | "prompt_not_open" | "no_checkpoint" | "nothing_to_export" | "idempotency_key_reused" | "model_key_missing" | "repository_unreadable" | "pull_request_unreadable" | "branch_not_allowed" | "pull_request_failed" | "attachment_not_found" | "upload_missing" | "upload_corrupt" | "upload_expired" | "server_stopping" | "upgrade_required" | "session_not_running" | "tunnel_unavailable" | "runner_too_old" | "stream_limit_reached" | "stream_cut" | "port_not_listening" | "file_not_found" | "copy_failed" | "preview_not_found" | "previews_not_set_up" | "command_not_found" | "command_not_executable" | "shell_not_found" | "shell_limit_reached" | "stale_lease" | "pool_not_found" | "pool_secret_not_found" | "order_not_found" | "order_already_used" | "session_not_queued" | "unsupported_isolation" | "server_too_old" | "layer_not_found" | "environment_not_found" | "environment_archived" | "environment_in_use" | "ceiling_exceeded" | "image_not_found" | "credential_not_found" | "name_taken" | "owner_role_required" | "session_read_only" | "user_not_found" | "user_disabled" | "user_has_tokens" | "first_owner_protected" | "token_not_found" | "token_chain_too_long" | "git_token_refused" | "connection_not_found" | "routine_not_found" | "routine_paused" | "run_in_progress" | "session_deleted" | "sender_not_allowed" | "webhook_not_found" | "webhook_failed" | "invalid_signature" | "cannot_push" | "pull_request_not_found" | "pull_request_not_open" | "pull_request_exists" | "auto_fix_off" | "github_app_not_found" | "github_app_failed" | "github_not_found" | "github_forbidden" | "github_rate_limited" | "github_unavailable" | "cost_limit_reached" | "daily_cost_limit_reached" | "concurrency_limit_reached" | "run_limit_reached" | "attempt_limit_reached" | "time_limit_reached" | "log_limit_reached" | "prompt_limit_reached" | "layer_limit_reached" | "queue_timeout" | "start_timeout" | "runner_lost" | "pool_deleted" | "wrong_isolation" | "image_failed" | "checkout_failed" | "setup_script_failed" | "snapshot_failed" | "start_script_failed" | "resume_failed" | "agent_not_found" | "agent_start_failed" | "settings_refused" | "sandbox_failed" | "runner_failed" | "interrupted" | "interrupted_before_start" | "message_withdrawn" | "command_failed" | "agent_failed" | "model_key_refused" | "out_of_memory" | "sandbox_limit_reached" | "sandbox_stopped" | "push_failed" | "checkpoint_failed" | "events_refused" | "attachment_failed" | "export_failed" | "egress_denied" | "server_unreachable" | "unexpected_response" | "invalid_arguments" | "file_unreadable" | "invalid_file" | "file_exists" | "not_signed_in" | "browser_flow_failed" | "cancelled" | "ambiguous_session" | "not_a_git_checkout" | "git_failed" | "uncommitted_changes" | "wrong_repository" | "branch_conflict" | "server_failed" | "server_running" | "listen_failed" | "service_failed" | "host_check_failed" | "backup_failed" | "restore_failed" | "migration_failed" | "spawn_failed" | "local_error" | "unknown";
+        ErrorCode: "invalid_request" | "unauthenticated" | "forbidden" | "not_found" | "conflict" | "too_large" | "rate_limited" | "server_disk_full" | "internal_error" | "route_not_found" | "method_not_allowed" | "invalid_json" | "unknown_server_name" | "version_conflict" | "session_archived" | "session_not_found" | "session_failed" | "session_stopping" | "invalid_session_state" | "session_queue_full" | "turn_not_current" | "message_not_queued" | "prompt_not_open" | "no_checkpoint" | "nothing_to_export" | "idempotency_key_reused" | "model_key_missing" | "model_key_invalid" | "model_unsupported" | "agent_unsupported" | "repository_unreadable" | "pull_request_unreadable" | "branch_not_allowed" | "pull_request_failed" | "attachment_not_found" | "upload_missing" | "upload_corrupt" | "upload_expired" | "repository_attached" | "server_stopping" | "upgrade_required" | "session_not_running" | "tunnel_unavailable" | "runner_too_old" | "stream_limit_reached" | "stream_cut" | "port_not_listening" | "file_not_found" | "copy_failed" | "preview_not_found" | "previews_not_set_up" | "command_not_found" | "command_not_executable" | "shell_not_found" | "shell_limit_reached" | "stale_lease" | "pool_not_found" | "pool_secret_not_found" | "order_not_found" | "order_already_used" | "session_not_queued" | "unsupported_isolation" | "server_too_old" | "layer_not_found" | "environment_not_found" | "environment_archived" | "environment_in_use" | "ceiling_exceeded" | "image_not_found" | "unknown_agent" | "credential_not_found" | "name_taken" | "connector_not_found" | "connector_failed" | "connector_token_refused" | "connector_sign_in_failed" | "connector_signed_out" | "connector_tool_denied" | "owner_role_required" | "session_read_only" | "user_not_found" | "user_disabled" | "user_has_tokens" | "first_owner_protected" | "token_not_found" | "token_chain_too_long" | "git_token_refused" | "connection_not_found" | "routine_not_found" | "routine_paused" | "run_in_progress" | "session_deleted" | "sender_not_allowed" | "webhook_not_found" | "webhook_failed" | "invalid_signature" | "cannot_push" | "pull_request_not_found" | "pull_request_not_open" | "pull_request_exists" | "auto_fix_off" | "github_app_not_found" | "github_app_failed" | "github_not_found" | "github_forbidden" | "github_rate_limited" | "github_unavailable" | "forge_unsupported" | "forge_not_found" | "forge_forbidden" | "forge_rate_limited" | "forge_unavailable" | "cost_limit_reached" | "daily_cost_limit_reached" | "concurrency_limit_reached" | "run_limit_reached" | "attempt_limit_reached" | "time_limit_reached" | "log_limit_reached" | "prompt_limit_reached" | "layer_limit_reached" | "queue_timeout" | "start_timeout" | "runner_lost" | "pool_deleted" | "wrong_isolation" | "image_failed" | "checkout_failed" | "setup_script_failed" | "snapshot_failed" | "docker_failed" | "devcontainer_invalid" | "devcontainer_build_failed" | "devcontainer_command_failed" | "start_script_failed" | "resume_failed" | "agent_not_found" | "agent_install_failed" | "agent_start_failed" | "settings_refused" | "sandbox_failed" | "runner_failed" | "interrupted" | "interrupted_before_start" | "message_withdrawn" | "command_failed" | "agent_failed" | "model_key_refused" | "out_of_memory" | "sandbox_limit_reached" | "sandbox_stopped" | "push_failed" | "checkpoint_failed" | "events_refused" | "attachment_failed" | "export_failed" | "egress_denied" | "server_unreachable" | "unexpected_response" | "invalid_arguments" | "file_unreadable" | "invalid_file" | "file_exists" | "not_signed_in" | "browser_flow_failed" | "cancelled" | "confirmation_required" | "ambiguous_session" | "not_a_git_checkout" | "git_failed" | "uncommitted_changes" | "wrong_repository" | "branch_conflict" | "server_failed" | "server_running" | "listen_failed" | "service_failed" | "host_check_failed" | "backup_failed" | "restore_failed" | "migration_failed" | "spawn_failed" | "local_error" | "unknown";
         /**
          * @description The broad class of an API error. It determines the HTTP status.
          * @enum {string}
@@ -3366,6 +3974,11 @@ export interface components {
             /** @enum {string} */
             type: "git_output";
         } | {
+            directory: string;
+            repository: components["schemas"]["Repository"];
+            /** @enum {string} */
+            type: "repository_added";
+        } | {
             /** @description The index of the pull request's repository in the session's `repositories`. */
             repository?: number;
             /** @enum {string} */
@@ -3399,7 +4012,10 @@ export interface components {
             port: number;
             /** @enum {string} */
             type: "egress_denied";
-        } | {
+        } | (components["schemas"]["ConnectorCall"] & {
+            /** @enum {string} */
+            type: "connector_call";
+        }) | {
             message: string;
             /** @enum {string} */
             type: "notice";
@@ -3457,7 +4073,7 @@ export interface components {
          * @enum {string}
          */
         Fault: "berth" | "setup" | "agent" | "limit";
-        /** @description How berth receives one repository's GitHub events. */
+        /** @description How berth receives one repository's events. */
         Feed: {
             /** @description Why the last poll failed. */
             error?: string | null;
@@ -3528,6 +4144,16 @@ export interface components {
             /** @description Whether reading the repository needs a token. */
             private: boolean;
         };
+        /**
+         * @description The software that a git host runs. Forgejo counts as `gitea`. With `plain`, berth uses only
+         *     git itself.
+         * @enum {string}
+         */
+        Forge: "github" | "gitlab" | "gitea" | "plain";
+        /** @description The kind of each git host that a user has connected, by `host` or `host:port`. */
+        Forges: {
+            [key: string]: components["schemas"]["Forge"];
+        };
         /** @description A request to fork a session. */
         Fork: {
             /**
@@ -3544,7 +4170,8 @@ export interface components {
             port: number;
         };
         /**
-         * @description A type of GitHub event that can trigger a routine.
+         * @description A type of event in a repository that can trigger a routine. The names are GitHub's on every
+         *     kind of git host.
          * @enum {string}
          */
         GitHubEvent: "pull_request" | "issues" | "issue_comment" | "pull_request_review" | "pull_request_review_comment" | "push" | "release";
@@ -3558,7 +4185,7 @@ export interface components {
             /** @description Whether people without write access can also trigger a run. */
             anyone?: boolean;
             /**
-             * @description GitHub logins. They match the author of the pull request, issue, comment, review or
+             * @description Logins on the git host. They match the author of the pull request, issue, comment, review or
              *     release, or the user who pushed.
              */
             authors?: string[];
@@ -3661,6 +4288,15 @@ export interface components {
          * @enum {string}
          */
         Inspect: "needed" | "all";
+        /** @description A stored copy of an agent. */
+        InstalledAgent: {
+            architecture: components["schemas"]["Architecture"];
+            /** Format: date-time */
+            created_at: string;
+            layer: components["schemas"]["Layer"];
+            pool_id?: components["schemas"]["PoolId"] | null;
+            version: string;
+        };
         /** @description A request to interrupt a turn. */
         Interrupt: {
             /**
@@ -3734,6 +4370,10 @@ export interface components {
         ListFiles: {
             path: components["schemas"]["FilePath"];
         };
+        /** @description A price, and where it comes from. */
+        ListedPrice: components["schemas"]["Price"] & {
+            source: components["schemas"]["PriceSource"];
+        };
         /** @description The contents of a folder in a sandbox. */
         Listing: {
             /** @description Folders first, then by name. At most 5,000. */
@@ -3786,40 +4426,56 @@ export interface components {
             /** @description The gateway's URL, if one was set. */
             base_url?: string | null;
             bedrock?: components["schemas"]["Bedrock"] | null;
+            /** @description Whether its models cost nothing. */
+            free: boolean;
+            /** @description False for a server that needs no key, and for the host's role. */
+            has_key: boolean;
             /** @description The header that carries the key, if one was set. */
             header?: string | null;
             /** @description The names of the extra headers, including the secret ones. */
             header_names: string[];
+            /** @description The model for sessions that name none. */
+            model?: string | null;
+            /** @description Whether it comes first among the keys of its scope. */
+            preferred: boolean;
             /** @description The word before the key in that header, if one was set. */
             prefix?: string | null;
+            provider: components["schemas"]["Provider"];
             scope: components["schemas"]["ModelScope"];
             /** @description The URL that the key is sent to. */
             url: string;
+            vertex?: components["schemas"]["Vertex"] | null;
         };
-        /** @description A key for the model API, and how to send it. */
+        /** @description A key for a model provider, and how to send it. */
         ModelLogin: {
             /**
-             * @description The HTTPS URL of the model API. For a first key, the default is Anthropic's API, or with
-             *     `bedrock` the endpoint of that region.
+             * @description The URL of a gateway, a local server or a Foundry resource. For a first key, the default is
+             *     the provider's own API.
              */
             base_url?: string | null;
             bedrock?: components["schemas"]["Bedrock"] | null;
-            /** @description The header that carries the key. The default is `x-api-key`. */
+            /** @description Whether every model at `base_url` costs nothing. Only an owner may set it. */
+            free?: boolean | null;
+            /** @description The header that carries the key. The default is the provider's. */
             header?: string | null;
             /** @description Extra headers that a gateway needs. */
             headers?: {
                 [key: string]: string;
             };
-            key: components["schemas"]["Secret"];
+            key?: components["schemas"]["Secret"] | null;
+            /** @description The model for sessions that name none. An empty one removes the stored one. */
+            model?: string | null;
             /**
              * @description The word before the key in that header. The default is `Bearer` for `Authorization`, and
              *     nothing for other headers.
              */
             prefix?: string | null;
+            provider?: components["schemas"]["Provider"] | null;
             /** @description Extra headers with secret values. Like the key, they are masked in responses. */
             secret_headers?: {
                 [key: string]: components["schemas"]["Secret"];
             };
+            vertex?: components["schemas"]["Vertex"] | null;
         };
         /**
          * @description Who a model key belongs to: the caller (`user`), or the organisation (`org`), whose key
@@ -3848,6 +4504,37 @@ export interface components {
          * @enum {string}
          */
         NetworkLevel: "none" | "trusted" | "full" | "custom";
+        /** @description A request to add a connector that has a fixed token, or needs none. */
+        NewConnector: {
+            /** @description The header that carries the token as it is. The default is `Authorization: Bearer TOKEN`. */
+            header?: string | null;
+            /** @description Up to 32 letters, digits, `-` and `_`. Case is ignored. */
+            name: string;
+            token?: components["schemas"]["Secret"] | null;
+            /** @description The tools that sessions may call. The default is all that the server offers. */
+            tools?: string[];
+            /** @description The server's Streamable HTTP endpoint. */
+            url: components["schemas"]["Secret"];
+        };
+        /** @description A request to begin an OAuth sign-in for a connector. */
+        NewConnectorSignIn: {
+            /**
+             * @description A client that is already registered with the authorization server. By default berth
+             *     registers one.
+             */
+            client_id?: string | null;
+            client_secret?: components["schemas"]["Secret"] | null;
+            name: string;
+            /** @description Where the browser returns to. It must have `https` or a loopback host. */
+            redirect_uri: string;
+            /** @description Whether to replace a connector that has this name. */
+            replace?: boolean;
+            /** @description The scopes to ask for. The default is those that the server names. */
+            scopes?: string[];
+            /** @description The tools that sessions may call. The default is all that the server offers. */
+            tools?: string[];
+            url?: components["schemas"]["Secret"] | null;
+        };
         /** @description A message to send to a session. */
         NewMessage: {
             /** @description Up to 20 files for the agent, each uploaded with `PUT /v1/attachments/{digest}`. */
@@ -3869,6 +4556,12 @@ export interface components {
             /** @description The path and query to open. The default is `/`. */
             path?: string | null;
         };
+        /** @description A repository to add to a session. */
+        NewRepository: {
+            /** @description The branch, tag or commit to start from. The default is the repository's default branch. */
+            ref?: string | null;
+            url: components["schemas"]["Repository"];
+        };
         /** @description A request to create a session. */
         NewSession: {
             agent?: components["schemas"]["AgentKind"] | null;
@@ -3888,6 +4581,8 @@ export interface components {
              *     value is ignored.
              */
             client_platform?: string | null;
+            /** @description The caller's connectors that the session gets, besides the environment's. */
+            connectors?: string[];
             /** @description Any text of up to 256 characters. It is passed to the `spawn-runner` hook. */
             correlation_id?: string | null;
             /** @description An environment's name or id. If omitted, the caller's default is used. */
@@ -3899,12 +4594,13 @@ export interface components {
             from_pr?: number | null;
             git_identity?: components["schemas"]["GitIdentity"] | null;
             model?: string | null;
-            /** @description Claude Code's permission mode. */
+            /** @description The permission mode, such as `plan`. Only Claude Code has `auto`. */
             permission_mode?: string | null;
             /** @description Whether to push the branch after each turn, and open a pull request. */
             pr?: boolean;
             /** @description The first message. */
             prompt: string;
+            provider?: components["schemas"]["Provider"] | null;
             /** @description Options for the pull request. They require `pr`. */
             pull_request?: components["schemas"]["PullRequestOptions"];
             /** @description The branch, tag or commit of the first repository to start from. */
@@ -4021,6 +4717,7 @@ export interface components {
         /** @description The trigger that sent a message. */
         Origin: {
             pull_request?: components["schemas"]["PullRequestOptions"] | null;
+            repository?: components["schemas"]["NewRepository"] | null;
             source: components["schemas"]["Source"];
             /**
              * @description The text that came with the trigger. Anyone may have written it, so treat it as untrusted
@@ -4062,10 +4759,14 @@ export interface components {
         };
         /**
          * @description What a session runs. It is fixed when the session is created. Only the network policy follows
-         *     later edits to the environment. The model and the permission mode follow the session's events.
+         *     later edits to the environment. The model, the permission mode and added repositories follow the
+         *     session's events.
          */
         Plan: {
+            /** @description How many of them, at the end, were added after the session was created. */
+            added_repositories?: number;
             agent: components["schemas"]["AgentKind"];
+            agent_install?: components["schemas"]["AgentInstall"] | null;
             allowed_tools: string[];
             /** @description The email address of the session's owner. */
             author_email: string;
@@ -4074,10 +4775,18 @@ export interface components {
             /** @description The limits on cost and time. The session's owner can change them later. */
             budget?: components["schemas"]["Budget"];
             client_platform?: string | null;
+            /** @description The connectors that were chosen for the session itself. The environment may name more. */
+            connectors?: string[];
             conversation?: components["schemas"]["SessionId"] | null;
             correlation_id?: string | null;
+            custom_agent?: components["schemas"]["CustomAgent"] | null;
             environment: components["schemas"]["EnvironmentSpec"];
             foreign?: components["schemas"]["Foreign"] | null;
+            /**
+             * @description The kinds of the owner's git hosts. It is filled in each time that a runner claims the
+             *     session.
+             */
+            forges?: components["schemas"]["Forges"];
             git_identity?: components["schemas"]["GitIdentity"] | null;
             /** @description The branch, tag or commit of the first repository to start from. */
             git_ref?: string | null;
@@ -4088,6 +4797,8 @@ export interface components {
             permission_mode?: string | null;
             /** @description Whether the session only builds or checks a snapshot. */
             prebuild?: boolean;
+            profiles?: components["schemas"]["SessionProfiles"] | null;
+            provider?: components["schemas"]["Provider"] | null;
             /** @description The URL of the pull request that the session continues. */
             pull_request?: string | null;
             pull_request_options?: components["schemas"]["PullRequestOptions"];
@@ -4124,6 +4835,11 @@ export interface components {
              * @default null
              */
             branch: string | null;
+            /**
+             * @description The names of the session's connectors. The proxy asks for the rest when it needs it.
+             * @default []
+             */
+            connectors: string[];
             /** @default [] */
             credentials: components["schemas"]["CredentialWithSecret"][];
             /**
@@ -4137,6 +4853,11 @@ export interface components {
              * @default
              */
             environment: string;
+            /**
+             * @description The kinds of the git hosts, which decide the rules for their APIs.
+             * @default {}
+             */
+            forges: components["schemas"]["Forges"];
             /** @default [] */
             git_hosts: components["schemas"]["GitHost"][];
             /**
@@ -4284,6 +5005,52 @@ export interface components {
             output: number;
         };
         /**
+         * @description Where a price comes from: an owner (`team`), the server's `--model-price` (`flag`), berth's
+         *     own list (`built_in`), or nowhere (`unknown`, which applies to every other model).
+         * @enum {string}
+         */
+        PriceSource: "team" | "flag" | "built_in" | "unknown";
+        /** @description A stored profile. */
+        Profile: {
+            /** @description Empty if nothing has been pushed. */
+            files: components["schemas"]["ProfileEntry"][];
+            scope: components["schemas"]["ProfileScope"];
+            /** Format: date-time */
+            updated_at?: string | null;
+        };
+        /** @description All of a profile's files. */
+        ProfileContent: {
+            files: components["schemas"]["ProfileFile"][];
+        };
+        /** @description A file of a profile, without its content. */
+        ProfileEntry: {
+            /** Format: int64 */
+            bytes: number;
+            kind: components["schemas"]["ProfileKind"];
+            path: string;
+        };
+        /** @description A file of a profile, with its content. */
+        ProfileFile: {
+            /** @description In base64. */
+            content: components["schemas"]["Binary"];
+            executable?: boolean;
+            /**
+             * @description One of `CLAUDE.md`, `AGENTS.md` and `GEMINI.md`, or a path in `rules`, `skills`, `commands`,
+             *     `agents` or `plugins`. A team's profile may also have files of managed settings.
+             */
+            path: string;
+        };
+        /**
+         * @description What a file of a profile is a part of.
+         * @enum {string}
+         */
+        ProfileKind: "instructions" | "skill" | "command" | "subagent" | "plugin" | "managed_settings";
+        /**
+         * @description Whose profile it is.
+         * @enum {string}
+         */
+        ProfileScope: "user" | "team";
+        /**
          * @description The agent's request for permission to use a tool. For the tool `AskUserQuestion`, `input` has
          *     the questions.
          */
@@ -4308,7 +5075,12 @@ export interface components {
             /** @description The default is the session's title. */
             title?: string | null;
         };
-        /** @description The current state of a session's pull request on GitHub. */
+        /**
+         * @description Who serves a model. `openai` is also any server that speaks OpenAI's API.
+         * @enum {string}
+         */
+        Provider: "anthropic" | "openai" | "google" | "bedrock" | "vertex" | "foundry";
+        /** @description The current state of a session's pull request on its git host. */
         PullRequest: {
             checks: components["schemas"]["Check"][];
             /** @description `open`, `closed` or `merged`. */
@@ -4378,6 +5150,8 @@ export interface components {
         };
         /** @description The values to enter in a repository's webhook settings. The secret is not shown again. */
         Receiver: {
+            /** @description The events to choose, as the host's settings call them. */
+            events: string[];
             secret: components["schemas"]["Secret"];
             url: string;
         };
@@ -4432,6 +5206,23 @@ export interface components {
             hosts: components["schemas"]["Host"][];
             /** @description The package manager's name. */
             tool: string;
+        };
+        /** @description A branch of a repository on its git host. */
+        RemoteBranch: {
+            is_default: boolean;
+            name: string;
+        };
+        /** @description A repository that a user's token can reach. */
+        RemoteRepository: {
+            /**
+             * Format: date-time
+             * @description When it last had a push or other activity.
+             */
+            active_at?: string | null;
+            /** @description Absent if the repository is empty. */
+            default_branch?: string | null;
+            private: boolean;
+            url: components["schemas"]["Repository"];
         };
         /** @description Something that a runner reports about its session. */
         Report: {
@@ -4489,7 +5280,7 @@ export interface components {
             /** Format: date-time */
             created_at: string;
             environment_id: components["schemas"]["EnvironmentId"];
-            /** @description How each repository's events arrive, if the routine has a GitHub trigger. */
+            /** @description How each repository's events arrive, if the routine has a trigger for them. */
             feeds: components["schemas"]["Feed"][];
             /** @description The URL that starts a run when it gets a POST with the routine's token. */
             fire_url: string;
@@ -4535,6 +5326,11 @@ export interface components {
              */
             budget: components["schemas"]["Budget"];
             /**
+             * @description The owner's connectors that each run gets, besides the environment's.
+             * @default []
+             */
+            connectors: string[];
+            /**
              * @description Schedules. Each is a cron expression with five fields, or a preset such as `@daily`.
              * @default []
              */
@@ -4546,7 +5342,7 @@ export interface components {
              */
             environment: string | null;
             /**
-             * @description The GitHub events that start a run.
+             * @description The events in its repositories that start a run, on any kind of git host.
              * @default []
              */
             github: components["schemas"]["GitHubTrigger"][];
@@ -4561,7 +5357,7 @@ export interface components {
             limits: components["schemas"]["Limits"];
             /**
              * Format: int32
-             * @description The limit on runs started by the fire route and by GitHub, counted together.
+             * @description The limit on runs started by the fire route and by events, counted together.
              * @default 60
              */
             max_runs_per_hour: number;
@@ -4576,7 +5372,7 @@ export interface components {
              */
             pause_after_failures: number;
             /**
-             * @description Claude Code's permission mode.
+             * @description The permission mode, such as `plan`. Only Claude Code has `auto`.
              * @default null
              */
             permission_mode: string | null;
@@ -4591,6 +5387,8 @@ export interface components {
              * @default
              */
             prompt: string;
+            /** @default null */
+            provider: components["schemas"]["Provider"] | null;
             /**
              * @default {
              *       "base": null,
@@ -4633,7 +5431,7 @@ export interface components {
             created_at: string;
             /** @description The tools whose permission prompts were denied, up to 100. */
             denied_tools: string[];
-            /** @description For a GitHub trigger, the event that started the run. */
+            /** @description For a repository's trigger, the event that started the run. */
             event?: string | null;
             fault?: components["schemas"]["Fault"] | null;
             /** Format: date-time */
@@ -4727,6 +5525,8 @@ export interface components {
             /** @description Why the latest checkpoint could not be stored. */
             checkpoint_error?: string | null;
             code?: components["schemas"]["ErrorCode"] | null;
+            /** @description The names of the connectors that the session may use. */
+            connectors: string[];
             /** Format: date-time */
             created_at: string;
             /**
@@ -4758,6 +5558,7 @@ export interface components {
             permission_mode: string | null;
             /** @description The prompts that are waiting for an answer. */
             prompts: components["schemas"]["Prompt"][];
+            provider?: components["schemas"]["Provider"] | null;
             /** @description The first of `pull_requests`. */
             pull_request?: string | null;
             /**
@@ -4804,6 +5605,17 @@ export interface components {
             total: number;
         };
         SessionId: string;
+        /** @description What a runner needs of the profiles before it has their files. */
+        SessionProfiles: {
+            /** @description The team's managed settings for the session's agent. */
+            managed_settings?: string | null;
+            /** @description The names of the plugins. */
+            plugins: string[];
+            /** @description The profiles that apply. The later wins where both have the same name. */
+            scopes: components["schemas"]["ProfileScope"][];
+            /** @description Changes whenever a file does. */
+            version: components["schemas"]["Digest"];
+        };
         /** @description A session in an overview. */
         SessionSummary: {
             /**
@@ -4877,6 +5689,7 @@ export interface components {
         };
         /** @description The filesystem after checkout and setup, as one layer above the image. */
         Snapshot: {
+            image?: components["schemas"]["Layer"] | null;
             /** @description The cache key. */
             key: components["schemas"]["Digest"];
             /** @description The digest of the environment's cache key files when the snapshot was built. */
@@ -4898,6 +5711,7 @@ export interface components {
         };
         /** @description A runner's request for a session's snapshot. */
         SnapshotQuery: {
+            devcontainer?: components["schemas"]["Digest"] | null;
             /** @description The image that the runner has mounted. */
             image: components["schemas"]["ImageContent"];
             outdated?: components["schemas"]["Digest"] | null;
@@ -4915,7 +5729,7 @@ export interface components {
          * @description The kind of trigger that started a run or turn.
          * @enum {string}
          */
-        Source: "schedule" | "manual" | "api" | "github" | "auto_fix" | "pull_request";
+        Source: "schedule" | "manual" | "api" | "github" | "auto_fix" | "pull_request" | "add_repository";
         /** @description Why the runner for a work order could not be started. */
         SpawnFailure: {
             /**
@@ -5186,11 +6000,11 @@ export interface components {
              * @description 0 on success. 125 means that berth failed, and 130 that the turn was interrupted.
              */
             exit_code: number;
-            /** @description Claude's final reply. */
+            /** @description The agent's final reply. */
             reply?: string | null;
             /**
              * Format: double
-             * @description The session's cost so far, as Claude Code reports it.
+             * @description The session's cost so far, if the agent reports it. Only Claude Code does.
              */
             total_cost_usd?: number | null;
             /** Format: int32 */
@@ -5319,6 +6133,13 @@ export interface components {
         VariablesFile: {
             text: string;
         };
+        /** @description The settings for Google Cloud's Vertex AI. */
+        Vertex: {
+            /** @description The default is the service account's project. */
+            project?: string | null;
+            /** @description The default is `global`. */
+            region?: string | null;
+        };
         /** @description A stored webhook. */
         Webhook: components["schemas"]["WebhookSettings"] & {
             /** @description Why the last delivery failed. */
@@ -5444,6 +6265,164 @@ export interface operations {
                 };
                 content: {
                     "application/json": Record<string, unknown>;
+                };
+            };
+            /** @description An error. */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ErrorBody"];
+                };
+            };
+        };
+    };
+    list_agents: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Agent"][];
+                };
+            };
+            /** @description An error. */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ErrorBody"];
+                };
+            };
+        };
+    };
+    add_agent: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path: {
+                name: string;
+            };
+            cookie?: never;
+        };
+        requestBody: {
+            content: {
+                "application/json": components["schemas"]["CustomAgent"];
+            };
+        };
+        responses: {
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Agent"];
+                };
+            };
+            /** @description An error. */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ErrorBody"];
+                };
+            };
+        };
+    };
+    remove_agent: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path: {
+                name: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            204: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content?: never;
+            };
+            /** @description An error. */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ErrorBody"];
+                };
+            };
+        };
+    };
+    import_agent: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path: {
+                name: string;
+            };
+            cookie?: never;
+        };
+        requestBody: {
+            content: {
+                "application/json": components["schemas"]["AgentImport"];
+            };
+        };
+        responses: {
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Agent"];
+                };
+            };
+            /** @description An error. */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ErrorBody"];
+                };
+            };
+        };
+    };
+    install_agent: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path: {
+                name: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: {
+            content: {
+                "application/json": components["schemas"]["AgentInstall"] | null;
+            };
+        };
+        responses: {
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Session"];
                 };
             };
             /** @description An error. */
@@ -5924,6 +6903,8 @@ export interface operations {
             query?: {
                 /** @description The URL of a repository on the host, on which the token is tried first. */
                 repository?: string | null;
+                /** @description The kind of host. If none has ever been given, it is detected. */
+                forge?: ("github" | "gitlab" | "gitea" | "plain") | null;
             };
             header?: never;
             path: {
@@ -5955,6 +6936,64 @@ export interface operations {
         };
     };
     disconnect_git: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path: {
+                host: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            204: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content?: never;
+            };
+            /** @description An error. */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ErrorBody"];
+                };
+            };
+        };
+    };
+    rotate_git_receiver: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path: {
+                host: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Receiver"];
+                };
+            };
+            /** @description An error. */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ErrorBody"];
+                };
+            };
+        };
+    };
+    remove_git_receiver: {
         parameters: {
             query?: never;
             header?: never;
@@ -6135,13 +7174,19 @@ export interface operations {
     connect_model: {
         parameters: {
             query?: {
-                /** @description Whether to discard the stored gateway, headers and Bedrock settings. */
+                /** @description Whether to discard the provider's stored settings. */
                 replace?: boolean;
                 /**
                  * @description The stored key's `url` when the caller read it, or an empty string if there was no key. If
                  *     it has changed since, the request fails with 409.
                  */
                 expected_url?: string;
+                /** @description Whether to change only the settings, and keep the stored key. The host must stay the same. */
+                keep_key?: boolean;
+                /** @description Whether sessions that could use several providers are to use this one. */
+                prefer?: boolean;
+                /** @description Whether to store the key without trying it. */
+                no_verify?: boolean;
             };
             header?: never;
             path: {
@@ -6174,7 +7219,10 @@ export interface operations {
     };
     disconnect_model: {
         parameters: {
-            query?: never;
+            query?: {
+                /** @description It may be left out if the scope has only one key. */
+                provider?: components["schemas"]["Provider"] | null;
+            };
             header?: never;
             path: {
                 scope: string;
@@ -6188,6 +7236,225 @@ export interface operations {
                     [name: string]: unknown;
                 };
                 content?: never;
+            };
+            /** @description An error. */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ErrorBody"];
+                };
+            };
+        };
+    };
+    begin_connector_sign_in: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody: {
+            content: {
+                "application/json": components["schemas"]["NewConnectorSignIn"];
+            };
+        };
+        responses: {
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ConnectorSignIn"];
+                };
+            };
+            /** @description An error. */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ErrorBody"];
+                };
+            };
+        };
+    };
+    finish_connector_sign_in: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody: {
+            content: {
+                "application/json": components["schemas"]["ConnectorSignInResult"];
+            };
+        };
+        responses: {
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Connector"];
+                };
+            };
+            /** @description An error. */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ErrorBody"];
+                };
+            };
+        };
+    };
+    list_connectors: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Connector"][];
+                };
+            };
+            /** @description An error. */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ErrorBody"];
+                };
+            };
+        };
+    };
+    add_connector: {
+        parameters: {
+            query?: {
+                /** @description Whether to replace one that has this name. Otherwise that is refused with 409. */
+                replace?: boolean;
+            };
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody: {
+            content: {
+                "application/json": components["schemas"]["NewConnector"];
+            };
+        };
+        responses: {
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Connector"];
+                };
+            };
+            /** @description An error. */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ErrorBody"];
+                };
+            };
+        };
+    };
+    remove_connector: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path: {
+                name: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            204: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content?: never;
+            };
+            /** @description An error. */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ErrorBody"];
+                };
+            };
+        };
+    };
+    update_connector: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path: {
+                name: string;
+            };
+            cookie?: never;
+        };
+        requestBody: {
+            content: {
+                "application/json": components["schemas"]["ConnectorUpdate"];
+            };
+        };
+        responses: {
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Connector"];
+                };
+            };
+            /** @description An error. */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ErrorBody"];
+                };
+            };
+        };
+    };
+    test_connector: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path: {
+                name: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Connector"];
+                };
             };
             /** @description An error. */
             default: {
@@ -6234,6 +7501,11 @@ export interface operations {
                          */
                         cache_key_files?: string[];
                         /**
+                         * @description The shell command that runs the first repository's tests. The agent is told of it.
+                         * @default null
+                         */
+                        check?: string | null;
+                        /**
                          * Format: int32
                          * @description How many commits of each branch to clone. The default is the whole history.
                          * @default null
@@ -6245,17 +7517,34 @@ export interface operations {
                          */
                         commit_trailer?: boolean;
                         /**
+                         * @description The connectors that its sessions get, by name. Each user's own are used.
+                         * @default []
+                         */
+                        connectors?: string[];
+                        /**
                          * Format: double
                          * @description The sandbox's CPU limit, in cores.
                          * @default 4
                          */
                         cpus?: number;
                         /**
+                         * @description Sessions use the first repository's dev container. This is the path of its
+                         *     `devcontainer.json`, or of a folder to look for one in. `.` is the repository's root.
+                         * @default null
+                         */
+                        devcontainer?: string | null;
+                        /**
                          * Format: int64
                          * @description The sandbox's disk limit. The default is a third of the runner's disk, up to 100 GiB.
                          * @default null
                          */
                         disk_bytes?: number | null;
+                        /**
+                         * @description Whether sessions can run Docker. In a container, that lets them use more of the host's
+                         *     kernel.
+                         * @default false
+                         */
+                        docker?: boolean;
                         /**
                          * Format: int64
                          * @description How long a session may be idle before it is suspended.
@@ -6317,6 +7606,12 @@ export interface operations {
                          * @default false
                          */
                         shared?: boolean;
+                        /**
+                         * @description Set this to install nothing when there is no setup script. Otherwise berth detects each
+                         *     repository's toolchains and dependencies, and installs those.
+                         * @default false
+                         */
+                        skip_detection?: boolean;
                         /**
                          * @description A bash script that runs each time a sandbox starts.
                          * @default null
@@ -6398,6 +7693,11 @@ export interface operations {
                             max_time_secs?: number | null;
                         };
                         /**
+                         * @description The owner's connectors that each run gets, besides the environment's.
+                         * @default []
+                         */
+                        connectors?: string[];
+                        /**
                          * @description Schedules. Each is a cron expression with five fields, or a preset such as `@daily`.
                          * @default []
                          */
@@ -6409,7 +7709,7 @@ export interface operations {
                          */
                         environment?: string | null;
                         /**
-                         * @description The GitHub events that start a run.
+                         * @description The events in its repositories that start a run, on any kind of git host.
                          * @default []
                          */
                         github?: components["schemas"]["GitHubTrigger"][];
@@ -6430,7 +7730,7 @@ export interface operations {
                         };
                         /**
                          * Format: int32
-                         * @description The limit on runs started by the fire route and by GitHub, counted together.
+                         * @description The limit on runs started by the fire route and by events, counted together.
                          * @default 60
                          */
                         max_runs_per_hour?: number;
@@ -6445,7 +7745,7 @@ export interface operations {
                          */
                         pause_after_failures?: number;
                         /**
-                         * @description Claude Code's permission mode.
+                         * @description The permission mode, such as `plan`. Only Claude Code has `auto`.
                          * @default null
                          */
                         permission_mode?: string | null;
@@ -6460,6 +7760,8 @@ export interface operations {
                          * @default
                          */
                         prompt?: string;
+                        /** @default null */
+                        provider?: components["schemas"]["Provider"] | null;
                         /** @description The user's options for a session's pull requests. */
                         pull_request?: {
                             /**
@@ -6553,6 +7855,11 @@ export interface operations {
                          */
                         cache_key_files?: string[];
                         /**
+                         * @description The shell command that runs the first repository's tests. The agent is told of it.
+                         * @default null
+                         */
+                        check?: string | null;
+                        /**
                          * Format: int32
                          * @description How many commits of each branch to clone. The default is the whole history.
                          * @default null
@@ -6564,17 +7871,34 @@ export interface operations {
                          */
                         commit_trailer?: boolean;
                         /**
+                         * @description The connectors that its sessions get, by name. Each user's own are used.
+                         * @default []
+                         */
+                        connectors?: string[];
+                        /**
                          * Format: double
                          * @description The sandbox's CPU limit, in cores.
                          * @default 4
                          */
                         cpus?: number;
                         /**
+                         * @description Sessions use the first repository's dev container. This is the path of its
+                         *     `devcontainer.json`, or of a folder to look for one in. `.` is the repository's root.
+                         * @default null
+                         */
+                        devcontainer?: string | null;
+                        /**
                          * Format: int64
                          * @description The sandbox's disk limit. The default is a third of the runner's disk, up to 100 GiB.
                          * @default null
                          */
                         disk_bytes?: number | null;
+                        /**
+                         * @description Whether sessions can run Docker. In a container, that lets them use more of the host's
+                         *     kernel.
+                         * @default false
+                         */
+                        docker?: boolean;
                         /**
                          * Format: int64
                          * @description How long a session may be idle before it is suspended.
@@ -6636,6 +7960,12 @@ export interface operations {
                          * @default false
                          */
                         shared?: boolean;
+                        /**
+                         * @description Set this to install nothing when there is no setup script. Otherwise berth detects each
+                         *     repository's toolchains and dependencies, and installs those.
+                         * @default false
+                         */
+                        skip_detection?: boolean;
                         /**
                          * @description A bash script that runs each time a sandbox starts.
                          * @default null
@@ -6717,6 +8047,11 @@ export interface operations {
                             max_time_secs?: number | null;
                         };
                         /**
+                         * @description The owner's connectors that each run gets, besides the environment's.
+                         * @default []
+                         */
+                        connectors?: string[];
+                        /**
                          * @description Schedules. Each is a cron expression with five fields, or a preset such as `@daily`.
                          * @default []
                          */
@@ -6728,7 +8063,7 @@ export interface operations {
                          */
                         environment?: string | null;
                         /**
-                         * @description The GitHub events that start a run.
+                         * @description The events in its repositories that start a run, on any kind of git host.
                          * @default []
                          */
                         github?: components["schemas"]["GitHubTrigger"][];
@@ -6749,7 +8084,7 @@ export interface operations {
                         };
                         /**
                          * Format: int32
-                         * @description The limit on runs started by the fire route and by GitHub, counted together.
+                         * @description The limit on runs started by the fire route and by events, counted together.
                          * @default 60
                          */
                         max_runs_per_hour?: number;
@@ -6764,7 +8099,7 @@ export interface operations {
                          */
                         pause_after_failures?: number;
                         /**
-                         * @description Claude Code's permission mode.
+                         * @description The permission mode, such as `plan`. Only Claude Code has `auto`.
                          * @default null
                          */
                         permission_mode?: string | null;
@@ -6779,6 +8114,8 @@ export interface operations {
                          * @default
                          */
                         prompt?: string;
+                        /** @default null */
+                        provider?: components["schemas"]["Provider"] | null;
                         /** @description The user's options for a session's pull requests. */
                         pull_request?: {
                             /**
@@ -6901,6 +8238,11 @@ export interface operations {
                      */
                     cache_key_files?: string[];
                     /**
+                     * @description The shell command that runs the first repository's tests. The agent is told of it.
+                     * @default null
+                     */
+                    check?: string | null;
+                    /**
                      * Format: int32
                      * @description How many commits of each branch to clone. The default is the whole history.
                      * @default null
@@ -6912,17 +8254,34 @@ export interface operations {
                      */
                     commit_trailer?: boolean;
                     /**
+                     * @description The connectors that its sessions get, by name. Each user's own are used.
+                     * @default []
+                     */
+                    connectors?: string[];
+                    /**
                      * Format: double
                      * @description The sandbox's CPU limit, in cores.
                      * @default 4
                      */
                     cpus?: number;
                     /**
+                     * @description Sessions use the first repository's dev container. This is the path of its
+                     *     `devcontainer.json`, or of a folder to look for one in. `.` is the repository's root.
+                     * @default null
+                     */
+                    devcontainer?: string | null;
+                    /**
                      * Format: int64
                      * @description The sandbox's disk limit. The default is a third of the runner's disk, up to 100 GiB.
                      * @default null
                      */
                     disk_bytes?: number | null;
+                    /**
+                     * @description Whether sessions can run Docker. In a container, that lets them use more of the host's
+                     *     kernel.
+                     * @default false
+                     */
+                    docker?: boolean;
                     /**
                      * Format: int64
                      * @description How long a session may be idle before it is suspended.
@@ -6984,6 +8343,12 @@ export interface operations {
                      * @default false
                      */
                     shared?: boolean;
+                    /**
+                     * @description Set this to install nothing when there is no setup script. Otherwise berth detects each
+                     *     repository's toolchains and dependencies, and installs those.
+                     * @default false
+                     */
+                    skip_detection?: boolean;
                     /**
                      * @description A bash script that runs each time a sandbox starts.
                      * @default null
@@ -7057,6 +8422,11 @@ export interface operations {
                      */
                     cache_key_files?: string[];
                     /**
+                     * @description The shell command that runs the first repository's tests. The agent is told of it.
+                     * @default null
+                     */
+                    check?: string | null;
+                    /**
                      * Format: int32
                      * @description How many commits of each branch to clone. The default is the whole history.
                      * @default null
@@ -7068,17 +8438,34 @@ export interface operations {
                      */
                     commit_trailer?: boolean;
                     /**
+                     * @description The connectors that its sessions get, by name. Each user's own are used.
+                     * @default []
+                     */
+                    connectors?: string[];
+                    /**
                      * Format: double
                      * @description The sandbox's CPU limit, in cores.
                      * @default 4
                      */
                     cpus?: number;
                     /**
+                     * @description Sessions use the first repository's dev container. This is the path of its
+                     *     `devcontainer.json`, or of a folder to look for one in. `.` is the repository's root.
+                     * @default null
+                     */
+                    devcontainer?: string | null;
+                    /**
                      * Format: int64
                      * @description The sandbox's disk limit. The default is a third of the runner's disk, up to 100 GiB.
                      * @default null
                      */
                     disk_bytes?: number | null;
+                    /**
+                     * @description Whether sessions can run Docker. In a container, that lets them use more of the host's
+                     *     kernel.
+                     * @default false
+                     */
+                    docker?: boolean;
                     /**
                      * Format: int64
                      * @description How long a session may be idle before it is suspended.
@@ -7140,6 +8527,12 @@ export interface operations {
                      * @default false
                      */
                     shared?: boolean;
+                    /**
+                     * @description Set this to install nothing when there is no setup script. Otherwise berth detects each
+                     *     repository's toolchains and dependencies, and installs those.
+                     * @default false
+                     */
+                    skip_detection?: boolean;
                     /**
                      * @description A bash script that runs each time a sandbox starts.
                      * @default null
@@ -7245,6 +8638,11 @@ export interface operations {
                      */
                     cache_key_files?: string[];
                     /**
+                     * @description The shell command that runs the first repository's tests. The agent is told of it.
+                     * @default null
+                     */
+                    check?: string | null;
+                    /**
                      * Format: int32
                      * @description How many commits of each branch to clone. The default is the whole history.
                      * @default null
@@ -7256,17 +8654,34 @@ export interface operations {
                      */
                     commit_trailer?: boolean;
                     /**
+                     * @description The connectors that its sessions get, by name. Each user's own are used.
+                     * @default []
+                     */
+                    connectors?: string[];
+                    /**
                      * Format: double
                      * @description The sandbox's CPU limit, in cores.
                      * @default 4
                      */
                     cpus?: number;
                     /**
+                     * @description Sessions use the first repository's dev container. This is the path of its
+                     *     `devcontainer.json`, or of a folder to look for one in. `.` is the repository's root.
+                     * @default null
+                     */
+                    devcontainer?: string | null;
+                    /**
                      * Format: int64
                      * @description The sandbox's disk limit. The default is a third of the runner's disk, up to 100 GiB.
                      * @default null
                      */
                     disk_bytes?: number | null;
+                    /**
+                     * @description Whether sessions can run Docker. In a container, that lets them use more of the host's
+                     *     kernel.
+                     * @default false
+                     */
+                    docker?: boolean;
                     /**
                      * Format: int64
                      * @description How long a session may be idle before it is suspended.
@@ -7328,6 +8743,12 @@ export interface operations {
                      * @default false
                      */
                     shared?: boolean;
+                    /**
+                     * @description Set this to install nothing when there is no setup script. Otherwise berth detects each
+                     *     repository's toolchains and dependencies, and installs those.
+                     * @default false
+                     */
+                    skip_detection?: boolean;
                     /**
                      * @description A bash script that runs each time a sandbox starts.
                      * @default null
@@ -7665,6 +9086,39 @@ export interface operations {
                 content: {
                     "application/json": components["schemas"]["Environment"];
                 };
+            };
+            /** @description An error. */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ErrorBody"];
+                };
+            };
+        };
+    };
+    take_git_delivery: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path: {
+                host: string;
+                holder: string;
+            };
+            cookie?: never;
+        };
+        requestBody: {
+            content: {
+                "application/json": Record<string, unknown>;
+            };
+        };
+        responses: {
+            202: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content?: never;
             };
             /** @description An error. */
             default: {
@@ -8038,6 +9492,92 @@ export interface operations {
             };
         };
     };
+    list_prices: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ListedPrice"][];
+                };
+            };
+            /** @description An error. */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ErrorBody"];
+                };
+            };
+        };
+    };
+    set_price: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody: {
+            content: {
+                "application/json": components["schemas"]["Price"];
+            };
+        };
+        responses: {
+            204: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content?: never;
+            };
+            /** @description An error. */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ErrorBody"];
+                };
+            };
+        };
+    };
+    remove_price: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path: {
+                model: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            204: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content?: never;
+            };
+            /** @description An error. */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ErrorBody"];
+                };
+            };
+        };
+    };
     report_census: {
         parameters: {
             query?: never;
@@ -8200,6 +9740,159 @@ export interface operations {
             };
         };
     };
+    show_profile: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path: {
+                whose: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Profile"];
+                };
+            };
+            /** @description An error. */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ErrorBody"];
+                };
+            };
+        };
+    };
+    put_profile: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path: {
+                whose: string;
+            };
+            cookie?: never;
+        };
+        requestBody: {
+            content: {
+                "application/json": components["schemas"]["ProfileContent"];
+            };
+        };
+        responses: {
+            204: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content?: never;
+            };
+            /** @description An error. */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ErrorBody"];
+                };
+            };
+        };
+    };
+    clear_profile: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path: {
+                whose: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            204: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content?: never;
+            };
+            /** @description An error. */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ErrorBody"];
+                };
+            };
+        };
+    };
+    list_repositories: {
+        parameters: {
+            query?: {
+                /** @description A part of the repository's path, in any case. */
+                search?: string | null;
+            };
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["RemoteRepository"][];
+                };
+            };
+            /** @description An error. */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ErrorBody"];
+                };
+            };
+        };
+    };
+    list_branches: {
+        parameters: {
+            query: {
+                repository: components["schemas"]["Repository"];
+                /** @description A part of the branch's name. */
+                search?: string | null;
+            };
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["RemoteBranch"][];
+                };
+            };
+            /** @description An error. */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ErrorBody"];
+                };
+            };
+        };
+    };
     list_routines: {
         parameters: {
             query?: never;
@@ -8298,6 +9991,11 @@ export interface operations {
                         max_time_secs?: number | null;
                     };
                     /**
+                     * @description The owner's connectors that each run gets, besides the environment's.
+                     * @default []
+                     */
+                    connectors?: string[];
+                    /**
                      * @description Schedules. Each is a cron expression with five fields, or a preset such as `@daily`.
                      * @default []
                      */
@@ -8309,7 +10007,7 @@ export interface operations {
                      */
                     environment?: string | null;
                     /**
-                     * @description The GitHub events that start a run.
+                     * @description The events in its repositories that start a run, on any kind of git host.
                      * @default []
                      */
                     github?: components["schemas"]["GitHubTrigger"][];
@@ -8330,7 +10028,7 @@ export interface operations {
                     };
                     /**
                      * Format: int32
-                     * @description The limit on runs started by the fire route and by GitHub, counted together.
+                     * @description The limit on runs started by the fire route and by events, counted together.
                      * @default 60
                      */
                     max_runs_per_hour?: number;
@@ -8345,7 +10043,7 @@ export interface operations {
                      */
                     pause_after_failures?: number;
                     /**
-                     * @description Claude Code's permission mode.
+                     * @description The permission mode, such as `plan`. Only Claude Code has `auto`.
                      * @default null
                      */
                     permission_mode?: string | null;
@@ -8360,6 +10058,8 @@ export interface operations {
                      * @default
                      */
                     prompt?: string;
+                    /** @default null */
+                    provider?: components["schemas"]["Provider"] | null;
                     /** @description The user's options for a session's pull requests. */
                     pull_request?: {
                         /**
@@ -8520,6 +10220,11 @@ export interface operations {
                         max_time_secs?: number | null;
                     };
                     /**
+                     * @description The owner's connectors that each run gets, besides the environment's.
+                     * @default []
+                     */
+                    connectors?: string[];
+                    /**
                      * @description Schedules. Each is a cron expression with five fields, or a preset such as `@daily`.
                      * @default []
                      */
@@ -8531,7 +10236,7 @@ export interface operations {
                      */
                     environment?: string | null;
                     /**
-                     * @description The GitHub events that start a run.
+                     * @description The events in its repositories that start a run, on any kind of git host.
                      * @default []
                      */
                     github?: components["schemas"]["GitHubTrigger"][];
@@ -8552,7 +10257,7 @@ export interface operations {
                     };
                     /**
                      * Format: int32
-                     * @description The limit on runs started by the fire route and by GitHub, counted together.
+                     * @description The limit on runs started by the fire route and by events, counted together.
                      * @default 60
                      */
                     max_runs_per_hour?: number;
@@ -8567,7 +10272,7 @@ export interface operations {
                      */
                     pause_after_failures?: number;
                     /**
-                     * @description Claude Code's permission mode.
+                     * @description The permission mode, such as `plan`. Only Claude Code has `auto`.
                      * @default null
                      */
                     permission_mode?: string | null;
@@ -8582,6 +10287,8 @@ export interface operations {
                      * @default
                      */
                     prompt?: string;
+                    /** @default null */
+                    provider?: components["schemas"]["Provider"] | null;
                     /** @description The user's options for a session's pull requests. */
                     pull_request?: {
                         /**
@@ -9044,6 +10751,74 @@ export interface operations {
             };
         };
     };
+    store_agent: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path: {
+                session: string;
+                epoch: string;
+            };
+            cookie?: never;
+        };
+        requestBody: {
+            content: {
+                "application/json": components["schemas"]["AgentOutcome"];
+            };
+        };
+        responses: {
+            204: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content?: never;
+            };
+            /** @description An error. */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ErrorBody"];
+                };
+            };
+        };
+    };
+    request_agent: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path: {
+                session: string;
+                epoch: string;
+            };
+            cookie?: never;
+        };
+        requestBody: {
+            content: {
+                "application/json": components["schemas"]["AgentQuery"];
+            };
+        };
+        responses: {
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["AgentGrant"];
+                };
+            };
+            /** @description An error. */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ErrorBody"];
+                };
+            };
+        };
+    };
     download_layer: {
         parameters: {
             query?: never;
@@ -9098,6 +10873,41 @@ export interface operations {
                     [name: string]: unknown;
                 };
                 content?: never;
+            };
+            /** @description An error. */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ErrorBody"];
+                };
+            };
+        };
+    };
+    read_connector_access: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path: {
+                session: string;
+                epoch: string;
+            };
+            cookie?: never;
+        };
+        requestBody: {
+            content: {
+                "application/json": components["schemas"]["ConnectorAccessRequest"];
+            };
+        };
+        responses: {
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ConnectorAccess"];
+                };
             };
             /** @description An error. */
             default: {
@@ -9304,6 +11114,38 @@ export interface operations {
             };
         };
     };
+    download_profile: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path: {
+                session: string;
+                epoch: string;
+                whose: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ProfileContent"];
+                };
+            };
+            /** @description An error. */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ErrorBody"];
+                };
+            };
+        };
+    };
     open_pull_request: {
         parameters: {
             query?: never;
@@ -9382,6 +11224,7 @@ export interface operations {
                                      */
                                     title?: string | null;
                                 } | null;
+                                repository?: components["schemas"]["NewRepository"] | null;
                                 source: components["schemas"]["Source"];
                                 /**
                                  * @description The text that came with the trigger. Anyone may have written it, so treat it as untrusted
@@ -9612,6 +11455,11 @@ export interface operations {
                             /** @enum {string} */
                             type: "git_output";
                         } | {
+                            directory: string;
+                            repository: components["schemas"]["Repository"];
+                            /** @enum {string} */
+                            type: "repository_added";
+                        } | {
                             /** @description The index of the pull request's repository in the session's `repositories`. */
                             repository?: number;
                             /** @enum {string} */
@@ -9645,7 +11493,10 @@ export interface operations {
                             port: number;
                             /** @enum {string} */
                             type: "egress_denied";
-                        } | {
+                        } | (components["schemas"]["ConnectorCall"] & {
+                            /** @enum {string} */
+                            type: "connector_call";
+                        }) | {
                             message: string;
                             /** @enum {string} */
                             type: "notice";
@@ -10118,6 +11969,8 @@ export interface operations {
                      *     value is ignored.
                      */
                     client_platform?: string | null;
+                    /** @description The caller's connectors that the session gets, besides the environment's. */
+                    connectors?: string[];
                     /** @description Any text of up to 256 characters. It is passed to the `spawn-runner` hook. */
                     correlation_id?: string | null;
                     /** @description An environment's name or id. If omitted, the caller's default is used. */
@@ -10129,12 +11982,13 @@ export interface operations {
                     from_pr?: number | null;
                     git_identity?: components["schemas"]["GitIdentity"] | null;
                     model?: string | null;
-                    /** @description Claude Code's permission mode. */
+                    /** @description The permission mode, such as `plan`. Only Claude Code has `auto`. */
                     permission_mode?: string | null;
                     /** @description Whether to push the branch after each turn, and open a pull request. */
                     pr?: boolean;
                     /** @description The first message. */
                     prompt: string;
+                    provider?: components["schemas"]["Provider"] | null;
                     /** @description The user's options for a session's pull requests. */
                     pull_request?: {
                         /**
@@ -11411,6 +13265,40 @@ export interface operations {
             };
         };
     };
+    add_repository: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path: {
+                id: string;
+            };
+            cookie?: never;
+        };
+        requestBody: {
+            content: {
+                "application/json": components["schemas"]["NewRepository"];
+            };
+        };
+        responses: {
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Sent"];
+                };
+            };
+            /** @description An error. */
+            default: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["ErrorBody"];
+                };
+            };
+        };
+    };
     retry_session: {
         parameters: {
             query?: never;
@@ -11845,6 +13733,11 @@ export interface operations {
                          * @default []
                          */
                         denied_hosts?: components["schemas"]["HostRule"][];
+                        /**
+                         * @description Whether Docker is forbidden.
+                         * @default false
+                         */
+                        deny_docker?: boolean;
                         /**
                          * Format: int64
                          * @default null
