@@ -2,7 +2,9 @@
 
 use serde_json::{Value, json};
 
-use crate::bed::{Bed, GATE, MODEL_KEY, Output, Turn, eventually, fixture, sealed, with_berth};
+use crate::bed::{
+    Bed, GATE, MODEL_KEY, Output, Turn, as_ordinary_user, eventually, fixture, sealed,
+};
 use crate::claude::bash;
 
 /// Installs `probe`, which speaks just enough ACP to answer each message with what it can see.
@@ -53,7 +55,7 @@ fn listed(bed: &Bed, name: &str) -> Value {
 
 #[test]
 fn a_script_runs_once_apart_from_every_session_and_only_a_whole_install_is_kept() {
-    with_berth(|bed| {
+    as_ordinary_user(|bed| {
         bed.environment("--network none --env FROM_SESSION=poison", "true");
         bed.berth("run --agent probe look").fails_with("[unknown_agent]");
         let member = bed.member("member@a.test");

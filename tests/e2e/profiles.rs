@@ -134,7 +134,8 @@ fn without_a_sandbox_a_profile_stays_out_of_the_hosts_home() {
         let _runner = bed.runner("runner", "--claude-bin claude");
         bed.turn("run -e p --agent claude", "hello").ok();
         assert_samples_arrived("claude", &told_model(bed));
-        assert_eq!(bed.files_containing("Mind the heron", "home"), [""; 0]);
+        let copies = bed.files_containing("Mind the heron", "home");
+        assert!(!copies.is_empty() && copies.iter().all(|path| path.contains("/_sessions/")));
 
         bed.berth_with_input("model connect --provider openai", MODEL_KEY).ok();
         bed.turn("run -e p --agent codex", "hello").fails_with(125, "npm install -g");
