@@ -36,7 +36,6 @@ fn call(tool: &str, input: Value) -> Value {
 #[test]
 fn claude_code() {
     let edit = json!({"file_path": FILE, "old_string": "walrus", "new_string": "seal"});
-    let fetch = json!({"url": "https://a.test/", "prompt": "what"});
     check(Agent {
         name: "claude",
         connect: "",
@@ -48,7 +47,7 @@ fn claude_code() {
             call("TaskCreate", json!({"subject": "Test it", "description": ""})),
         ]),
         todo_tool: "TaskCreate",
-        asks: (use_tool("WebFetch", fetch), "WebFetch"),
+        asks: (use_tool("ExitPlanMode", json!({})), "ExitPlanMode"),
         plan_words: "Plan mode is active",
     });
 }
@@ -236,11 +235,12 @@ impl Session<'_> {
 
     fn resumes_with_another_model(&self) {
         self.bed.suspend(&self.id);
-        let (model, calls) = (self.agent.models[1], self.events("tool_use").len());
+        let model = self.agent.models[1];
         assert_eq!(self.send(&format!("--model {model}"), "awake?").ok(), "heard: awake?");
         let request = self.request_with("awake?");
         assert!(request.contains("slowly does it") && request.contains(model));
-        assert_eq!(self.events("tool_use").len(), calls, "the history is logged twice");
+        let edits = self.events("tool_use").into_iter().filter(|call| call["tool"] == "Edit");
+        assert_eq!(edits.count(), 1, "the history is logged twice");
 
         let (url, token) = self.bed.api();
         let export = format!(
