@@ -19,6 +19,14 @@ fn virtual_machines_conform() {
         up(bed, "--claude-bin claude");
         bed.import_image();
         conformance::check(bed, SMALL, || conformance::await_no_sandbox(bed));
+    });
+}
+
+#[test]
+fn a_machine_installs_an_agent_and_another_mounts_it() {
+    sealed(|bed| {
+        up(bed, "--warm 0");
+        bed.import_image();
         crate::agent_install::check_back_end(bed, SMALL);
     });
 }
