@@ -6,6 +6,7 @@ use std::process::{Child, Stdio};
 use serde_json::{Value, json};
 
 use crate::bed::{Bed, Output, Remote, Turn, eventually, fixture, sealed, source, with_berth};
+use crate::claude::{bash, last_request, with_claude};
 
 const FILE: &str = ".devcontainer/devcontainer.json";
 const RUN: &str = "-e e --repo git.test/acme/app";
@@ -158,7 +159,8 @@ fn a_session_gets_what_the_reference_reads_from_the_same_files() {
 
 /// Each build of this feature leaves another number in `/build`.
 fn commit_feature(remote: &Remote, word: &str) -> String {
-    let install = format!("echo {word} $(cat /proc/sys/kernel/random/uuid) > /build");
+    let install =
+        format!("useradd -m dev; echo {word} $(cat /proc/sys/kernel/random/uuid) > /build");
     remote.commit(&[
         (".devcontainer/f/devcontainer-feature.json", r#"{"id": "f"}"#),
         (".devcontainer/f/install.sh", install.as_str()),
@@ -167,12 +169,13 @@ fn commit_feature(remote: &Remote, word: &str) -> String {
 
 #[test]
 fn an_image_is_shared_by_its_inputs_and_never_from_unvetted_code() {
-    with_berth(|bed| {
+    with_claude("", |bed| {
         let remote = Remote::new(bed, "git.test/acme/app", "main");
         let config = |command: &str| {
             let features =
                 json!({"./f": {}, "ghcr.io/devcontainers/features/docker-in-docker:2": {}});
-            json!({"features": features, "onCreateCommand": command}).to_string()
+            json!({"features": features, "onCreateCommand": command, "remoteUser": "dev"})
+                .to_string()
         };
         remote.commit(&[(FILE, config("true").as_str())]);
         commit_feature(&remote, "first");
@@ -193,6 +196,13 @@ fn an_image_is_shared_by_its_inputs_and_never_from_unvetted_code() {
         let merged = bed.shell(RUN, "cat /build");
         assert!(proposed.ok().starts_with("second") && merged.ok().starts_with("second"));
         assert_ne!(proposed.ok(), merged.ok());
+
+        // Claude Code's own files are where berth keeps them for root.
+        let claude = bed.turn(&format!("run {RUN}"), &bash("id -un | tee walrus"));
+        assert_eq!(claude.ok(), "heard: dev");
+        bed.suspend(&claude.session_id);
+        assert_eq!(bed.send(&claude, &bash("git status --short")).ok(), "heard: ?? walrus");
+        assert!(last_request(bed, "api.anthropic.com").to_string().contains("tee walrus"));
     });
 }
 
