@@ -12,7 +12,8 @@ use crate::start::{bare, first_output, runc};
 const BUILD: &str = "mkdir -p /base/bin; cp /bin/busybox /base/bin
     chroot /base /bin/busybox --install -s /bin; tar -C /base -c . | docker import - base
     { echo FROM base; for n in 1 2 3 4 5; do
-        echo \"RUN rm -f /$((n - 1))/aaa; mkdir /$n; head -c 100000000 /dev/urandom | split -a 3 -b 50000 - /$n/\"
+        echo \"RUN rm -f /$((n - 1))/1; mkdir /$n; cd /$n;\" \\
+            'for f in $(seq 2000); do head -c 50000 /dev/urandom > $f; done'
     done; } | docker build -qt big -";
 
 const RUN: &str = "docker run --rm big echo hi";
@@ -44,6 +45,10 @@ fn on_host(bed: &Bed) -> impl Fn(&str) -> Command {
     let namespaces = ["pid", "network", "ipc", "uts", "mount", "cgroup"];
     config["linux"] = json!({
         "namespaces": namespaces.map(|kind| json!({"type": kind})),
+        // Docker allows its containers the console, which it must have itself for that.
+        "resources": {"devices": [
+            {"allow": true, "type": "c", "major": 5, "minor": 1, "access": "rwm"},
+        ]},
         "readonlyPaths": ["/proc/sys/fs", "/proc/sys/kernel", "/proc/sys/vm"],
     });
     let mounts = config["mounts"].as_array_mut().unwrap();
