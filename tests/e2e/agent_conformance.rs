@@ -264,7 +264,8 @@ impl Session<'_> {
         let spent = bed.json(&format!("session show {id}"))["usage"]["cost_usd"].as_f64().unwrap();
         assert!(spent > 0.0);
         bed.berth(&format!("session limit {id} --max-budget-usd {}", spent + 0.0002)).ok();
-        self.send("", &bash("tail -f /dev/null")).fails_with(1, "budget");
+        // The call spends the rest, so the request with its result is refused.
+        self.send("", &bash("true")).fails_with(1, "budget");
     }
 }
 

@@ -97,6 +97,8 @@ struct Turn {
     is_interrupted: bool,
     /// Whether Codex has said that it failed. It then ends its turn as if it had not.
     has_failed: bool,
+    /// The message as it was sent, for as long as it could safely be sent a second time.
+    spare: Option<Value>,
 }
 
 struct Question {
@@ -162,7 +164,8 @@ impl Conversation {
 
     pub(super) fn start_turn(&mut self, number: u32, context: Vec<Block>, text: String) {
         let unsent = Some((context, text));
-        self.turn = Some(Turn { number, unsent, is_interrupted: false, has_failed: false });
+        self.turn =
+            Some(Turn { number, unsent, is_interrupted: false, has_failed: false, spare: None });
         self.questions.clear();
         self.cancel();
         self.advance();
@@ -300,11 +303,11 @@ impl Conversation {
             self.transcript.notice(message);
         }
         self.link.has_had_message = true;
-        self.request(
-            "session/prompt",
-            json!({"sessionId": open, "prompt": prompt}),
-            Request::Prompt,
-        );
+        let params = json!({"sessionId": open, "prompt": prompt});
+        if let Some(turn) = self.turn.as_mut().filter(|_| self.setup.agent == AgentKind::OpenCode) {
+            turn.spare = Some(params.clone());
+        }
+        self.request("session/prompt", params, Request::Prompt);
     }
 
     fn ask(&mut self, question: Question, session: String) {

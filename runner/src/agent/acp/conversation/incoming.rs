@@ -117,6 +117,10 @@ impl Conversation {
             // Its next words are the error's.
             (turn.has_failed, self.transcript.is_quiet) = (true, true);
         }
+        let is_work = update["content"].is_object() || update["toolCallId"].is_string();
+        if let Some(turn) = self.turn.as_mut().filter(|_| is_work) {
+            turn.spare = None;
+        }
         self.transcript.handle_update(update);
     }
 

@@ -3,7 +3,7 @@
 use berth_protocol::{ErrorCode, Failure};
 use serde_json::Value;
 
-use super::Conversation;
+use super::{Conversation, Request};
 
 /// The protocol's error code for an agent that has no valid login.
 pub(super) const AUTH_REQUIRED: i64 = -32000;
@@ -35,6 +35,14 @@ impl Conversation {
         was_cancelled: bool,
         result: Result<&Value, &Value>,
     ) {
+        // OpenCode passes a message to itself over HTTP. After a pause of a few seconds, as for a
+        // checkpoint, it may do so on a connection that it is just closing.
+        let spare = self.turn.as_mut().and_then(|turn| turn.spare.take());
+        if let Some(params) = spare.filter(|_| !was_cancelled)
+            && result.is_err_and(|error| describe(error) == "OpenCode service failure")
+        {
+            return self.request("session/prompt", params, Request::Prompt);
+        }
         self.withdraw_prompts();
         let left_a_command = self.transcript.has_running_command();
         let reply = self.transcript.end_exchange(was_cancelled || result.is_err());

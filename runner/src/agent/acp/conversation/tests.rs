@@ -166,6 +166,21 @@ fn a_turn_that_did_not_end_well_fails() {
 }
 
 #[test]
+fn a_message_that_opencode_lost_is_sent_once_more_unless_work_has_begun() {
+    for (has_begun, attempts) in [(false, 2), (true, 1)] {
+        let mut peer = Peer::in_turn("opencode");
+        if has_begun {
+            peer.say("working");
+        }
+        for _ in 0..attempts {
+            let error = json!({"message": "Internal error: OpenCode service failure"});
+            peer.send(json!({"id": peer.pending("session/prompt"), "error": error}));
+        }
+        assert_eq!(peer.outcome().code, Some(ErrorCode::AgentFailed));
+    }
+}
+
+#[test]
 fn a_setting_that_the_agent_lacks_fails_the_turn_before_its_message_is_sent() {
     for (model, mode) in [(Some("big".into()), None), (None, Some("plan".into()))] {
         let mut peer = Peer::start("mine", None, json!({}));
