@@ -178,11 +178,11 @@ fn clones_pushes_submodules_and_large_files_work_and_only_the_own_branch_moves()
     });
 }
 
-/// berth's token is that of `dev`, who can write but is no administrator.
+/// At first, berth's token is that of `dev`, who can write but is no administrator.
 #[test]
 fn pull_requests_triggers_and_auto_fix_work_and_nothing_merges() {
     with_berth(|bed| {
-        let (mut server, _) = start(bed);
+        let (mut server, owners_token) = start(bed);
         let post = |user: &str, route: &str, body: Value| {
             let route = route.replacen('/', "/repos/acme/app/", 1);
             serde_json::from_str(&call(bed, user, &route, Some(&body.to_string())).ok())
@@ -255,6 +255,8 @@ fn pull_requests_triggers_and_auto_fix_work_and_nothing_merges() {
         fail_job(bed, "the walrus test failed");
         let expected = "open: CI / test (pull_request) failure";
         await_value("the failure", || pull_request_status(bed, id), |status| status == expected);
+        // Gitea lists jobs only to an owner.
+        bed.berth_with_input("git connect git.test:3000", &owners_token).ok();
         let mut auto_fix =
             bed.command(&format!("auto-fix on {id} --fix-prompt"), &["cat $BERTH_TRIGGER_FILE"]);
         Output::wait(auto_fix.spawn().unwrap()).ok();

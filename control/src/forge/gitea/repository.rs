@@ -19,6 +19,9 @@ use crate::forge::{
 };
 use crate::infra::error::Result;
 
+const HIDDEN_JOBS: &str =
+    "\nIts log cannot be read: Gitea lists jobs only to the repository's owners.";
+
 pub(super) struct GiteaRepository {
     pub(super) client: Client,
     pub(super) repository: Repository,
@@ -203,6 +206,7 @@ impl RepositoryApi for GiteaRepository {
         // Forgejo, and Gitea before 1.25, have no routes for jobs.
         let jobs =
             self.client.unless(Fault::Forbidden, self.client.unless(Fault::NotFound, jobs))?;
+        let note = if jobs.is_none() { HIDDEN_JOBS } else { "" };
         let jobs = jobs.flatten().unwrap_or_default();
         let page = url::Url::parse(&pull.url).ok();
         let check = |status: &Value| {
@@ -217,7 +221,8 @@ impl RepositoryApi for GiteaRepository {
                     status if status == "warning" => "neutral".into(),
                     status => status,
                 },
-                summary: text(&status["description"]),
+                summary: text(&status["description"])
+                    + if url.contains("/actions/runs/") { note } else { "" },
                 job: job.and_then(|job| job["id"].as_u64()),
                 url,
             }
