@@ -77,7 +77,10 @@ function InstallForm({ agent, onClose }: Closable & { agent: Agent }) {
   const form = useForm(`install ${agent.name}`, { version: "", pool: BUILT_IN_POOL, force: false });
   const submit = async ({ version, pool, force }: typeof form.values) => {
     const body = { version: version.trim() || null, pool, force };
-    const started = await api.post("/v1/agents/{name}/install", { path: { name: agent.name }, body });
+    const started = await api.post("/v1/agents/{name}/install", {
+      path: { name: agent.name },
+      body,
+    });
     navigate(`/sessions/${started.session_id}`);
   };
   const title = `Install ${agentTitle(agent.name)}`;

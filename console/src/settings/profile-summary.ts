@@ -7,7 +7,8 @@ const COUNTED = ["skill", "command", "subagent", "plugin"] as const;
 
 /** Such as "Instructions, 2 skills, 1 plugin". A skill or a plugin has many files. */
 export function summarize(files: Entry[]): string {
-  const paths = (kind: Entry["kind"]) => files.filter((it) => it.kind === kind).map((it) => it.path);
+  const paths = (kind: Entry["kind"]) =>
+    files.filter((it) => it.kind === kind).map((it) => it.path);
   const count = (kind: (typeof COUNTED)[number]) => {
     if (kind === "skill") return paths(kind).filter((path) => path.endsWith("/SKILL.md")).length;
     return new Set(paths(kind).map((path) => (kind === "plugin" ? path.split("/")[1] : path))).size;
