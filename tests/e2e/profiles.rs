@@ -131,7 +131,7 @@ fn without_a_sandbox_a_profile_stays_out_of_the_hosts_home() {
         bed.berth_with_input("model connect --base-url https://api.anthropic.com", MODEL_KEY).ok();
         push_samples(bed);
         Output::wait(bed.program("rm").args(["-r", "home/.claude"]).spawn().unwrap()).ok();
-        let _runner = bed.runner("runner", "--claude-bin claude");
+        let _runner = bed.runner("runner", "--claude-bin claude --capacity 2");
         bed.turn("run -e p --agent claude", "hello").ok();
         assert_samples_arrived("claude", &told_model(bed));
         let copies = bed.files_containing("Mind the heron", "home");
