@@ -82,7 +82,11 @@ function Advanced({ form, isOwner }: Part) {
     <Fold title="Headers and more" startsOpen={!!header || free}>
       {hasKeyHeader(form.values) && (
         <div className="fields">
-          <TextField label="Send the key in" placeholder="The usual header" {...form.field("header")} />
+          <TextField
+            label="Send the key in"
+            placeholder="The usual header"
+            {...form.field("header")}
+          />
           {header && <TextField label="Word before the key" {...form.field("prefix")} />}
         </div>
       )}

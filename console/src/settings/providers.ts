@@ -18,5 +18,8 @@ export const providerTitle = (provider: Provider) =>
 /** The options of a field that may leave the choice to the server. */
 export const PROVIDER_OPTIONS: { value: "" | Provider; title: string }[] = [
   { value: "", title: "Automatic" },
-  ...(Object.keys(PROVIDERS) as Provider[]).map((value) => ({ value, title: providerTitle(value) })),
+  ...(Object.keys(PROVIDERS) as Provider[]).map((value) => ({
+    value,
+    title: providerTitle(value),
+  })),
 ];
