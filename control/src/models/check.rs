@@ -89,6 +89,10 @@ fn judge(login: &ModelLogin, status: u16, body: &[u8]) -> Verdict {
         200..400 | 404 | 405 => {
             Verdict::Unsure(format!("{answer}, which is not {provider}'s API. Check the base URL"))
         }
+        // Until then llama.cpp checks no key, and lists no model.
+        503 if says(&["loading"]) => {
+            Verdict::Unsure(format!("{answer}. Connect it again once the model has loaded"))
+        }
         502 if body.starts_with(b"berth: ") => Verdict::Unsure(said),
         _ => Verdict::Unsure(answer),
     }
