@@ -4426,6 +4426,11 @@ export interface components {
             /** @description The gateway's URL, if one was set. */
             base_url?: string | null;
             bedrock?: components["schemas"]["Bedrock"] | null;
+            /**
+             * Format: int32
+             * @description How many tokens fit in the context of `model`, if that is known.
+             */
+            context_tokens?: number | null;
             /** @description Whether its models cost nothing. */
             free: boolean;
             /** @description False for a server that needs no key, and for the host's role. */
@@ -4454,6 +4459,12 @@ export interface components {
              */
             base_url?: string | null;
             bedrock?: components["schemas"]["Bedrock"] | null;
+            /**
+             * Format: int32
+             * @description How many tokens fit in the context of `model`, so that an agent that does not know the model
+             *     compacts in time. The default is what the server reports. 0 removes the stored value.
+             */
+            context_tokens?: number | null;
             /** @description Whether every model at `base_url` costs nothing. Only an owner may set it. */
             free?: boolean | null;
             /** @description The header that carries the key. The default is the provider's. */
