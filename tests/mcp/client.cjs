@@ -90,7 +90,7 @@ async function main() {
     [asking.session_id, session],
   );
   assert.match(listed.text, /seq 20000/);
-  const missing = await call("read_session", { session: "ffffffffffff" });
+  const missing = await call("read_session", { session: "session_0123456789abcdef" });
   assert.deepEqual([missing.isError, missing.code], [true, "session_not_found"]);
   await Promise.all([earlier.client.close(), client.close()]);
 }

@@ -143,7 +143,7 @@ impl Probe<'_> {
 /// The result in a response, or what is wrong with the server or the connector.
 fn result_of(endpoint: &Endpoint, response: &Response<Bytes>) -> Result<Value> {
     let url = remote::parse_url(endpoint.url.expose())?;
-    let (at, status) = (shown(&url), response.status());
+    let (at, status) = (format!("the server at {}", shown(&url)), response.status());
     let mut answer = find_answer(response.body()).unwrap_or_default();
     if status.is_success() && answer["result"].is_object() {
         return Ok(answer["result"].take());

@@ -174,8 +174,8 @@ impl Control {
         });
         if !covers(&metadata.resource, url) {
             return Err(sign_in_failed(format!(
-                "{} says that it is {}, so berth does not sign in to it. If that is the server you \
-                 want, use that URL",
+                "the server at {} says that it is {}, so berth does not sign in to it. If that is \
+                 the server you want, use that URL",
                 shown(url),
                 quoted(&metadata.resource)
             )));
@@ -185,8 +185,8 @@ impl Control {
             remote::parse_url(&issuer).as_ref().map(server_documents).unwrap_or_default();
         let server: ServerMetadata = self.first_document(documents).await?.ok_or_else(|| {
             sign_in_failed(format!(
-                "{} offers no OAuth sign-in: there is no authorization server's metadata at {}. \
-                 Check the URL, or use a token instead",
+                "the server at {} offers no OAuth sign-in: there is no authorization server's \
+                 metadata at {}. Check the URL, or use a token instead",
                 shown(url),
                 quoted(&issuer)
             ))
