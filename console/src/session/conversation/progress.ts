@@ -99,7 +99,8 @@ export function activityOf(
   if (state === "queued") return { title: "Queued", detail: session.waiting ?? undefined, since };
   if (state === "starting") {
     const step = latest("step_started", "step_output", "step_progress", "claimed");
-    const title = step && "name" in step ? STEP_TITLES[step.name][0] : "Starting";
+    const isStep = step && step.type !== "connector_call" && "name" in step;
+    const title = isStep ? STEP_TITLES[step.name][0] : "Starting";
     return { title, since: latest("step_started", "claimed")?.time ?? since };
   }
   if (state === "needs_input") return { title: "Waiting for an answer", since, isWaiting: true };
