@@ -36,7 +36,7 @@ pub(super) fn encode(scan: &Scan, top: &Dir) -> Vec<u8> {
             levels.pop();
             continue;
         };
-        let (name, below, start) = (Dir::name(*dir, entry), scan.dir(entry), list.len());
+        let (name, below, start) = (dir.name(entry), scan.dir(entry), list.len());
         let kind = match below {
             Some(below) if below.is_marked => 'o',
             Some(_) => 'd',
