@@ -21,7 +21,7 @@ fn cloud(checkout: &Checkout, flags: &str, script: &str) -> Output {
 /// All that the model has been sent.
 fn told_to_agent(bed: &Bed) -> String {
     let requests = bed.web().requests("api.anthropic.com");
-    requests.iter().map(|request| String::from_utf8_lossy(&request.body).into_owned()).collect()
+    requests.iter().map(|request| request.json().to_string()).collect()
 }
 
 #[test]
