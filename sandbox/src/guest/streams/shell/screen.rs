@@ -94,7 +94,7 @@ fn replay(screen: &vt100::Screen) -> Option<String> {
     }
     let is_written = |at: &u16| screen.cell(row, *at).is_some_and(vt100::Cell::has_contents);
     let end = (0..columns.get()).rfind(is_written).map_or(0, |last| last + 1);
-    let mut output = lines(screen);
+    let mut output = lines(screen) + "\r\n";
     output.truncate(output.rmatch_indices("\r\n").nth(usize::from(rows.get() - row) - 1)?.0);
     output += &"\x1b[D".repeat(end.saturating_sub(column).into());
     output += &"\x1b[C".repeat(column.saturating_sub(end).into());
