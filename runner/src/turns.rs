@@ -190,7 +190,7 @@ impl<'a, A: Agent> Driver<'a, A> {
                     answer
                 };
                 let answers = questions.into_iter().map(ask).collect();
-                self.task = Some(self.tasks.push(*push, answers).boxed());
+                self.task = Some(self.tasks.push(push, answers).boxed());
                 Input::Refresh
             }
         }

@@ -45,7 +45,7 @@ const FIX_PROMPT: &str = "Your work could not be committed and pushed. The reaso
 pub(super) enum TaskOutput {
     Done(Input),
     /// Ask the agent these side questions, and pass its answers to [`Tasks::push`].
-    NeedsDescriptions(Vec<String>, Box<PendingPush>),
+    NeedsDescriptions(Vec<String>, PendingPush),
 }
 
 /// A turn whose work is about to be pushed.
@@ -241,7 +241,7 @@ impl<'a> Tasks<'a> {
         }
         let notices = self.delivery.notices();
         let ask = |checkout| question(checkout, &notices, last_error.as_deref());
-        TaskOutput::NeedsDescriptions(push.checkouts.iter().map(ask).collect(), Box::new(push))
+        TaskOutput::NeedsDescriptions(push.checkouts.iter().map(ask).collect(), push)
     }
 
     /// `answers` has the agent's description of each checkout's work, if it was asked.
