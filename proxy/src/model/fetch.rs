@@ -103,10 +103,14 @@ fn fetch_by_text(api: Api, key: &str, text: &str) -> Option<&'static str> {
     }
 }
 
+/// The feature that would fetch, if a list or an object under this key has anything at all in it.
+fn fetch_by_item(key: &str) -> Option<&'static str> {
+    (key == "mcpservers").then_some("a remote MCP server")
+}
+
 /// The feature that would fetch, if `key` is one in an object under `parent`.
 fn fetch_by_key(api: Api, parent: &str, key: &str) -> Option<&'static str> {
     match (api, parent) {
-        (_, "mcpservers") => Some("a remote MCP server"),
         (Api::Gemini, "tools") if key == "urlcontext" => Some("the URL context tool"),
         (Api::Gemini, "tools") if !GEMINI_TOOLS.contains(&key) => {
             Some("a tool that the provider runs")
@@ -157,7 +161,9 @@ impl<'de> Visitor<'de> for Walk<'_> {
 
     fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<(), A::Error> {
         let Self { api, key, summary } = self;
-        while items.next_element_seed(Walk { api, key, summary: &mut *summary })?.is_some() {}
+        while items.next_element_seed(Walk { api, key, summary: &mut *summary })?.is_some() {
+            summary.fetch = summary.fetch.or(fetch_by_item(key));
+        }
         Ok(())
     }
 
@@ -165,6 +171,7 @@ impl<'de> Visitor<'de> for Walk<'_> {
         let Self { api, key: parent, summary } = self;
         while let Some(key) = entries.next_key::<String>()? {
             let key = &folded(&key);
+            summary.fetch = summary.fetch.or(fetch_by_item(parent));
             summary.fetch = summary.fetch.or(fetch_by_key(api, parent, key));
             if is_inert(api, key) {
                 summary.prompt_bytes += entries.next_value::<&'de RawValue>()?.get().len();

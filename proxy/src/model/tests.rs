@@ -206,6 +206,7 @@ fn a_request_that_fetches_is_held_to_the_network_level() {
     use Api::*;
     for (api, body) in [
         (Messages, r#"{"mcp_servers": [{"url": "https://b.test"}]}"#),
+        (Messages, r#"{"mcp_servers": [{}]}"#),
         (Messages, r#"{"tools": [{"type": "web_fetch_20250910"}]}"#),
         (Messages, r#"{"messages": [{"content": [{"source": {"typ\u0065": "url"}}]}]}"#),
         (Responses, r#"{"tools": [{"type": "mcp", "connector_id": "connector_gmail"}]}"#),
