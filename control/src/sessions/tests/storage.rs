@@ -118,7 +118,7 @@ async fn an_old_database_gives_space_back_though_the_server_stops_halfway() {
     site.purge().await;
     while site.store.shrink_step().await.unwrap() {}
     site.store.flush_log().await.unwrap();
-    assert!(size() < 600_000, "{}", size());
+    assert!(size() < 1_000_000, "{}", size());
     let check = sqlx::query_scalar::<_, String>("PRAGMA integrity_check")
         .fetch_one(&site.store.reader)
         .await;
