@@ -106,6 +106,7 @@ fn no_route_opens_to_nobody_another_member_a_session_or_a_runner() {
             let spec = json!({"name": "x", "prompt": "x"});
             let known = [
                 ("/messages", json!({"text": "x"})),
+                ("/repositories", json!({"url": "acme/app"})),
                 ("/answers", json!({"request_id": "1", "allow": true})),
                 ("PUT /v1/routines", spec),
                 (
@@ -136,6 +137,7 @@ fn no_route_opens_to_nobody_another_member_a_session_or_a_runner() {
             "team show",
         ]
         .map(|line| (line, bed.json(line)));
+        let mut wrong = Vec::new();
         for (who, token, opened) in [
             ("nobody", "berth_wrong", ""),
             ("member", &member, MEMBERS_OWN),
@@ -175,13 +177,14 @@ fn no_route_opens_to_nobody_another_member_a_session_or_a_runner() {
                     "runner" if route_has("/v1/runner/") => &[400, 401, 403, 409],
                     _ => &[401],
                 };
-                assert!(
-                    expected.contains(&status) && !text.contains("secretive") || status == 404,
-                    "{who}: {line}: {status} {text}"
-                );
-                assert!(status != 404 || who == "member", "{who}: {line}: {text}");
+                let is_expected = match status {
+                    404 => who == "member",
+                    _ => expected.contains(&status) && !text.contains("secretive"),
+                };
+                wrong.extend((!is_expected).then(|| format!("{who}: {line}: {status} {text}")));
             }
         }
+        assert!(wrong.is_empty(), "{wrong:#?}");
         let settled = |mut value: Value| {
             value
                 .as_array_mut()
