@@ -1,0 +1,1 @@
+var o=new Map([["claude","Claude Code"],["codex","Codex"],["gemini","Gemini CLI"],["opencode","OpenCode"],["shell","Shell"]]),s=e=>o.get(e)??e,t=e=>e!=="shell",n=e=>e==="claude",l=e=>t(e)&&o.has(e),r=e=>e==="claude";export{o as a,s as b,t as c,n as d,l as e,r as f};

@@ -1,0 +1,1 @@
+var o={anthropic:"Anthropic",openai:"OpenAI or a compatible server",google:"Google",bedrock:"Amazon Bedrock",vertex:"Vertex AI",foundry:"Microsoft Foundry"},r=e=>e==="openai"?"OpenAI":o[e],t=[{value:"",title:"Automatic"},...Object.keys(o).map(e=>({value:e,title:r(e)}))];export{o as a,r as b,t as c};

@@ -1,0 +1,1 @@
+import{e as n}from"/assets/part-chunk-XI2KYHQC.js";import{e as s}from"/assets/part-chunk-NPD76N64.js";var a=(r,o,t)=>e=>{throw s(e,o)?new n(r,t??e.message):e};function m(r,o){try{return o()}catch(t){throw new n(r,t.message)}}export{a,m as b};
