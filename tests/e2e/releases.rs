@@ -177,7 +177,12 @@ fn what_is_from_a_newer_version_is_refused_by_name() {
 }
 
 /// Each has its upgrade step in the changelog.
-const DELIBERATE_CHANGES: [&str; 2] = [
+const DELIBERATE_CHANGES: [&str; 7] = [
+    "/components/schemas/AgentKind/enum",
+    "/components/schemas/Bedrock/properties/access_key_id/type",
+    "/components/schemas/Bedrock/required: \"access_key_id\"",
+    "/components/schemas/ModelLogin/properties/key/$ref",
+    "/components/schemas/ModelLogin/required",
     "/components/schemas/RoutineSpec/properties/budget/default/max_cost_usd",
     "/components/schemas/RoutineSpec/properties/limits/default/max_daily_cost_usd",
 ];
