@@ -55,5 +55,11 @@ fn an_added_repository_gets_the_token_and_the_push_rules_and_disturbs_nothing() 
         assert_eq!(resumed.ok(), "3");
         let fork = bed.json(&format!("session fork {id} --at-turn 1"));
         assert_eq!(fork["repositories"], json!([app.url]));
+
+        let bare = bed.shell("", "true");
+        bed.berth(&format!("session add-repo {} acme/private", bare.session_id)).ok();
+        bed.suspend(&bare.session_id);
+        let resumed = bed.send(&bare, "pwd; cat acme/private/version");
+        assert_eq!(resumed.ok(), "/workspace\n2", "its first repository does not move a session");
     });
 }

@@ -71,10 +71,9 @@ fn the_relay_has_the_owners_token_and_the_push_rules() {
         assert!(
             bed.berth(&format!("session egress {}", session.session_id)).ok().contains("denied")
         );
-        let late = bed.shell("-e p", "pwd");
-        bed.berth(&format!("session add-repo {} acme/private2", late.session_id)).ok();
-        let fetched = bed.send(&late, "git -C acme/private2 fetch -q && pwd");
-        assert_eq!(fetched.ok(), late.ok(), "its first repository does not move a session");
+        bed.berth(&format!("session add-repo {} acme/private2", session.session_id)).ok();
+        let added = "git -C ${BERTH_SCRATCH%/run}/workspace/acme/private2 fetch -q";
+        bed.send(&session, added).ok();
         assert_eq!(bed.files_containing(GIT_TOKEN, "home/runner"), [""; 0]);
         assert!(runner.log().contains(&session.session_id) && !runner.log().contains(GIT_TOKEN));
 
