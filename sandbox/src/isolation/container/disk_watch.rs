@@ -221,10 +221,11 @@ fn release_unwritten(file: &File) -> io::Result<()> {
     let mut holes = Vec::new();
     let mut next = 0;
     while next < before.len() {
-        let start = rustix::fs::seek(file, SeekFrom::Hole(next))?;
+        // A write that was under way at the pause may still make the file longer.
+        let start = rustix::fs::seek(file, SeekFrom::Hole(next))?.min(before.len());
         next = match rustix::fs::seek(file, SeekFrom::Data(start)) {
             Err(Errno::NXIO) => before.len(),
-            found => found?,
+            found => found?.min(before.len()),
         };
         holes.push((start, next - start));
     }
@@ -239,7 +240,7 @@ fn release_unwritten(file: &File) -> io::Result<()> {
             )?;
         }
         // This frees the blocks past the end.
-        file.set_len(before.len())?;
+        file.set_len(file.metadata()?.len())?;
         file.set_modified(before.modified()?)?;
     }
     Ok(())
