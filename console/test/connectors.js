@@ -37,6 +37,8 @@ await dialog.getByLabel("Name", { exact: true }).fill("notes");
 await page.enter("URL", `${MCP}/mcp`);
 await submit("Sign in");
 await page.see("You are signed in to notes.");
+// The next sign-in shows the same message, so this one must go first.
+await page.reload();
 await fetch(`${MCP}/expire?all=1`);
 await page.press("Test notes");
 await page.see(/^Signed out\./);
